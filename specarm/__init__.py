@@ -1,0 +1,1 @@
+"""Linear inverse problems whose measurements repeat or stream."""

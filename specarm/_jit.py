@@ -1,0 +1,32 @@
+"""Compile serial numba kernels at their first call, so that importing specarm does not import numba."""
+
+import functools
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `function` a serial kernel that releases the GIL and is cached on disk where that is possible.
+
+    A kernel must not call another kernel: numba would keep the caller's cache when the callee changes. Kernels check
+    no bounds, and take native-endian arrays. Sums may be reassociated; NaN and inf keep their meaning.
+    """
+    compiled: Any = None
+
+    def build(cache: bool) -> Any:
+        import numba
+
+        return numba.njit(cache=cache, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(function)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        nonlocal compiled
+        try:
+            compiled = compiled or build(cache=True)
+            return compiled(*args)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # no writable cache, or a damaged one
+            compiled = build(cache=False)
+            return compiled(*args)
+
+    return call

@@ -1,0 +1,54 @@
+"""Spread serial kernels over threads. Work is cut into pieces by size alone, so results ignore the thread count."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from numbers import Integral
+
+_count: int | None = None
+
+
+def get_threads() -> int:
+    """Return the number of threads for kernels and transforms: by default, the CPUs that this process may use."""
+    if _count is not None:
+        return _count
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def set_threads(count: int | None) -> None:
+    """Set the number of threads for kernels and transforms. Results do not depend on it.
+
+    Parameters
+    ----------
+    count : int or None
+        At least 1, or None to follow the CPUs that the process may use. BLAS keeps its own setting.
+    """
+    global _count
+    if count is not None and (not isinstance(count, Integral) or count < 1):
+        raise ValueError(f"the thread count must be a whole number of at least 1, or None; got {count!r}")
+    _count = None if count is None else int(count)
+
+
+@cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, thread_name_prefix="specarm")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
+
+
+def spread(work: Callable[[int, int], object], pieces: int) -> None:
+    """Call ``work(first, stop)`` on ranges that together cover ``range(pieces)``, one range a thread."""
+    threads = min(get_threads(), pieces)
+    if threads <= 1:
+        work(0, pieces)
+        return
+    edges = [pieces * i // threads for i in range(threads + 1)]
+    others = [_pool(get_threads() - 1).submit(work, edges[i], edges[i + 1]) for i in range(1, threads)]
+    try:
+        work(0, edges[1])
+    finally:
+        for job in others:
+            job.result()
