@@ -1,0 +1,54 @@
+"""Argument checks and broadcasting, shared by the calculators."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from specarm._types import Array
+
+
+class HypothesisError(ValueError):
+    """A result was asked for outside the hypotheses under which it is proved. The message names the hypothesis."""
+
+
+def require(holds: object, hypothesis: str) -> None:
+    """Raise a `HypothesisError` that names `hypothesis`, unless it holds."""
+    if not holds:
+        raise HypothesisError(hypothesis)
+
+
+def numbers(name: str, value: Array, zero: bool = False) -> Array:
+    """Return `value` as a float array whose entries are finite and positive, or also zero if `zero`."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be real numbers; got {type(value).__name__} of type {array.dtype}")
+    good = np.isfinite(array) & (array >= 0 if zero else array > 0)
+    if not good.all():
+        raise ValueError(f"{name} must be finite and {'not negative' if zero else 'positive'}; got {array[~good][0]}")
+    return array.astype(float)
+
+
+def number(name: str, value: Array, zero: bool = False) -> float:
+    """Like `numbers`, for a single one."""
+    if np.ndim(value):
+        raise ValueError(f"{name} must be a single number; got shape {np.shape(value)}")
+    return float(numbers(name, value, zero))
+
+
+def choice(name: str, value: str, options: Collection[str]) -> str:
+    """Return `value` if it is one of `options`."""
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")
+    return value
+
+
+def plain(array: Array) -> Array:
+    """Return a float for an array without axes, and any other array as it is."""
+    return float(array) if np.ndim(array) == 0 else array
+
+
+def over(function: Callable[..., tuple[float, ...]], outputs: int, *arrays: Array) -> list[Array]:
+    """Call `function` at each point of the broadcast arrays in turn, so that memory stays that of one spectrum."""
+    points = np.broadcast(*arrays)
+    values = np.array([function(*point) for point in points], dtype=float).reshape(*points.shape, outputs)
+    return [plain(values[..., i]) for i in range(outputs)]
