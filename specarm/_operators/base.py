@@ -1,0 +1,214 @@
+"""What every operator offers: checked products, grids, algebra and conversions."""
+
+import copy
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_rows
+from specarm._operators.svd import SVD
+from specarm._space import Space
+from specarm._types import Array
+
+MAX_DENSE = 2**27
+"""The most entries that `Operator.todense` writes out: 1 GiB of float64."""
+
+
+class Operator:
+    """A linear map from an unknown on the grid `dims` to a frame on the grid `dimsd`.
+
+    Get one from `as_operator`, or from a class such as `Convolution`. ``A @ x`` applies it; ``A.H``, ``2 * A`` and
+    ``A @ B`` are operators too, and keep the SVD where it follows from those of their parts.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        (m, n), the sizes of a frame and of the unknown.
+    dims, dimsd : tuple of int
+        The grids of the unknown and of a frame.
+    dtype : numpy.dtype
+        float64 or complex128: what the operator returns for real input.
+    real_domain : bool
+        Whether it takes a real unknown to complex data, so that its adjoint returns real arrays.
+    real_range : bool
+        Whether it is the adjoint of such an operator.
+    precision : float
+        The rounding level of its products: the epsilon of float64, or of float32 if it computes in single precision.
+    window : tuple of slice
+        The part of the `dims` grid that estimates report.
+    explicit : bool
+        Whether it is a stored dense matrix, whose SVD costs a factorisation.
+    """
+
+    real_domain = False
+    real_range = False
+    precision = DOUBLE
+    explicit = False
+    _batched = False  # whether _matvec and _rmatvec take leading axes
+    __array_ufunc__ = None  # makes NumPy's scalars hand `2.0 * A` over to us
+
+    def __init__(self, dims: tuple[int, ...], dimsd: tuple[int, ...], dtype: Any) -> None:
+        self.dims, self.dimsd = dims, dimsd
+        self.shape = (prod(dimsd), prod(dims))
+        self.dtype = np.result_type(dtype, np.float64)
+        self.window = _whole(dims)
+
+    def _matvec(self, x: Array) -> Array:
+        """Return A x for a flat float64 or complex128 vector, unchecked, as a fresh array."""
+        raise NotImplementedError
+
+    def _rmatvec(self, y: Array) -> Array:
+        """Return A* y for a flat float64 or complex128 vector, unchecked, as a fresh array."""
+        raise NotImplementedError
+
+    def _matvecs(self, x: Array) -> Array:
+        """Apply `_matvec` along the last axis of a stack."""
+        return self._matvec(x) if self._batched else by_rows(self._matvec, x)
+
+    def _rmatvecs(self, y: Array) -> Array:
+        """Apply `_rmatvec` along the last axis of a stack."""
+        return self._rmatvec(y) if self._batched else by_rows(self._rmatvec, y)
+
+    @cached_property
+    def svd(self) -> SVD | None:
+        """The singular value decomposition, found on first use; None where none is known."""
+        return None
+
+    @cached_property
+    def domain(self) -> Space:
+        """The space of flat unknowns."""
+        return Space(self.shape[1])
+
+    @cached_property
+    def codomain(self) -> Space:
+        """The space of flat frames."""
+        return Space(self.shape[0])
+
+    def matvec(self, x: Any) -> Array:
+        """Return A x: of shape (m,) for `x` of shape (n,), and of shape `dimsd` for `x` of shape `dims`."""
+        x = self._checked(x, "matvec", self.dims, self.real_domain)
+        y = self._matvec(x.ravel())
+        return y if x.ndim == 1 else y.reshape(self.dimsd)
+
+    def rmatvec(self, y: Any) -> Array:
+        """Return A* y: of shape (n,) for `y` of shape (m,), and of shape `dims` for `y` of shape `dimsd`."""
+        y = self._checked(y, "rmatvec", self.dimsd, self.real_range)
+        x = self._rmatvec(y.ravel())
+        return x if y.ndim == 1 else x.reshape(self.dims)
+
+    def _checked(self, x: Any, method: str, grid: tuple[int, ...], real: bool) -> Array:
+        x = as_numbers(x, f"the argument of {method}")
+        if x.shape not in (grid, (prod(grid),)):
+            wanted = f"{grid}" if len(grid) == 1 else f"{grid} or ({prod(grid)},)"
+            raise ValueError(f"{method} takes an array of shape {wanted}; got {x.shape}{self._shape_hint(x.shape)}")
+        if real and x.dtype.kind == "c":
+            raise ValueError(f"{method} of this operator is defined on real arrays only; got a complex one")
+        return x
+
+    def _shape_hint(self, shape: tuple[int, ...]) -> str:
+        return ""
+
+    def __matmul__(self, other: Any) -> Any:
+        """Apply the operator to a vector, a grid or the columns of an (n, k) array, or compose it with another."""
+        if isinstance(other, Operator) or hasattr(other, "matvec"):
+            from specarm._operators.adapters import compose
+
+            return compose(self, other)
+        if np.ndim(other) == 2 and np.shape(other) != self.dims and len(other) == self.shape[1]:
+            return self._matvecs(self._checked(other, "@", np.shape(other), self.real_domain).T).T
+        return self.matvec(other)
+
+    def __mul__(self, factor: Any) -> "Operator":
+        if np.ndim(factor) != 0 or np.asarray(factor).dtype.kind not in "biufc":
+            raise TypeError("* and / scale an operator by a number; use @ to apply it or to compose two")
+        return self._scaled(as_numbers(factor, "an operator's scale").item())
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "Operator":
+        return self * (1 / as_numbers(divisor, "an operator's divisor").item())
+
+    def __neg__(self) -> "Operator":
+        return self._scaled(-1.0)
+
+    def _scaled(self, factor: complex) -> "Operator":
+        from specarm._operators.algebra import Scaled
+
+        return Scaled(self, factor)
+
+    @property
+    def H(self) -> "Operator":
+        """The adjoint, or conjugate transpose."""
+        from specarm._operators.algebra import Adjoint
+
+        return Adjoint(self)
+
+    @property
+    def T(self) -> "Operator":
+        """The transpose of a real operator."""
+        if self.dtype.kind == "c":
+            raise TypeError("the transpose of a complex operator is not its adjoint; use .H")
+        return self.H
+
+    def as_complex(self) -> "Operator":
+        """Return the same map with an SVD whose bases take complex vectors: itself, unless it uses a real FFT."""
+        return self
+
+    def todense(self) -> Array:
+        """Return a fresh (m, n) matrix of the action on real vectors. More than 2**27 entries are refused."""
+        if prod(self.shape) > MAX_DENSE:
+            raise ValueError(
+                f"a dense {self.shape[0]} x {self.shape[1]} matrix has more than {MAX_DENSE} entries; "
+                "use the operator's products instead"
+            )
+        return self._dense()
+
+    def _dense(self) -> Array:
+        m, n = self.shape
+        matrix = np.empty((m, n), self.dtype)
+        step = max(1, 2**18 // max(m, n))
+        by_adjoint = m < n and self._batched and not (self.real_domain or self.real_range)
+        for first in range(0, m if by_adjoint else n, step):
+            if by_adjoint:
+                matrix[first : first + step] = self._rmatvecs(np.eye(min(step, m - first), m, first)).conj()
+            else:
+                matrix[:, first : first + step] = self._matvecs(np.eye(min(step, n - first), n, first)).T
+        return matrix
+
+    def to_pylops(self) -> Any:
+        """Return a PyLops operator with the same grids. `as_operator` turns it back into this one."""
+        from specarm._operators.pylops_view import PylopsView
+
+        return PylopsView(self)
+
+    def _on_grids(self, dims: Any, dimsd: Any) -> "Operator":
+        """Return the same map between other grids of the same sizes; None keeps a grid."""
+        dims = self.dims if dims is None else as_grid(dims, "dims")
+        dimsd = self.dimsd if dimsd is None else as_grid(dimsd, "dimsd")
+        for name, grid, size, side in (
+            ("dims", dims, self.shape[1], "columns"),
+            ("dimsd", dimsd, self.shape[0], "rows"),
+        ):
+            if prod(grid) != size:
+                raise ValueError(f"{name}={grid} has {prod(grid)} entries, but the operator has {size} {side}")
+        if (dims, dimsd) == (self.dims, self.dimsd):
+            return self
+        if dims != self.dims and self.window != _whole(self.dims):
+            raise ValueError(f"dims cannot change from {self.dims}: this operator's unknown has a margin on that grid")
+        other = self._copy()
+        other.dims, other.dimsd = dims, dimsd
+        other.window = self.window if dims == self.dims else _whole(dims)
+        return other
+
+    def _copy(self) -> "Operator":
+        """Return the same map as a new object whose grids and SVD may be replaced."""
+        return copy.copy(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dims} -> {self.dimsd}, {self.dtype})"
+
+
+def _whole(dims: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(0, n) for n in dims)

@@ -1,0 +1,202 @@
+"""Convolution with a point spread function, under four assumptions about what lies past the frame."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from specarm._operators.algebra import Scaled
+from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_parts, on_grid
+from specarm._operators.base import Operator
+from specarm._operators.bases import Cosine, Fourier
+from specarm._operators.svd import SVD
+from specarm._threads import get_threads
+from specarm._types import Array
+
+BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
+
+
+class Convolution(Operator):
+    """Blur in one to three dimensions: ``y[i] = sum(psf[a] * u[i - a + center] for every a)``.
+
+    Parameters
+    ----------
+    psf : array_like
+        The point spread function, real or complex, with one axis for each of `dims`. It is not normalised.
+    dims : int or tuple of int
+        The shape of a frame.
+    boundary : {"unknown", "periodic", "reflect", "zero"}
+        What lies past the frame. With "unknown" the scene goes on, and the margin that reaches the frame is
+        estimated too: the operator's `dims` is larger than the frame by ``psf.shape - 1``, and `window` is the part
+        under the frame. "reflect" repeats the edge, as in `scipy.ndimage`: 1 2 3 goes on as 2 1 | 1 2 3 | 3 2.
+    center : int or tuple of int, optional
+        The index in `psf` of zero shift. The default is ``k // 2`` along an axis of length k.
+
+    Notes
+    -----
+    A product takes O(n log n) time. There is an SVD for "periodic", by the FFT, and for "reflect" if the PSF is
+    even about `center` along each axis, by the DCT-II.
+    """
+
+    _batched = True
+
+    def __init__(self, psf: Any, dims: Any, boundary: str = "unknown", center: Any = None) -> None:
+        self.psf = psf = as_numbers(psf, "the PSF", private=True)
+        frame = as_grid(dims, "dims")
+        if not 1 <= psf.ndim <= 3:
+            raise ValueError(f"the PSF must have one to three axes; got shape {psf.shape}")
+        if psf.ndim != len(frame):
+            raise ValueError(
+                f"the PSF has shape {psf.shape}, but dims={frame}: they need the same number of axes. "
+                "Give the PSF an axis of length 1 wherever it does not blur"
+            )
+        if not isinstance(boundary, str) or boundary not in BOUNDARIES:
+            raise ValueError(f"boundary must be one of {', '.join(map(repr, BOUNDARIES))}; got {boundary!r}")
+        self.boundary = boundary
+        self.center = _as_center(center, psf.shape)
+        # How far the frame reaches past its two ends, along each axis.
+        self._margins = [(k - 1 - c, c) for k, c in zip(psf.shape, self.center, strict=True)]
+        self._scene = tuple(n + k - 1 for n, k in zip(frame, psf.shape, strict=True))
+        self._real = psf.dtype.kind != "c"
+        super().__init__(self._scene if boundary == "unknown" else frame, frame, psf.dtype)
+        if boundary == "unknown":
+            self.window = tuple(slice(lead, lead + n) for (lead, _), n in zip(self._margins, frame, strict=True))
+
+    @cached_property
+    def even(self) -> bool:
+        """Whether the PSF is, to rounding, its own mirror image about `center` along each axis."""
+        centred = np.pad(self.psf, [(max(after - c, 0), max(c - after, 0)) for after, c in self._margins])
+        limit = 64 * DOUBLE * np.abs(centred).max()
+        return all(np.abs(centred - np.flip(centred, axis)).max() <= limit for axis in range(centred.ndim))
+
+    @cached_property
+    def svd(self) -> SVD | None:
+        if self.boundary == "periodic":
+            fourier = Fourier(self.dims, self._real)
+            return SVD(fourier, self._transfer.ravel(), fourier)
+        if self.boundary == "reflect" and self.even:
+            values = self.psf
+            for axis, n in enumerate(self.dims):  # the reflected scene has period 2n
+                values = _transform_axis(values, axis, 2 * n, self.center[axis], self._real)[_along(axis, slice(n))]
+                values = values.real if self._real else values
+            cosine = Cosine(self.dims)
+            return SVD(cosine, values.ravel(), cosine)
+        return None
+
+    @cached_property
+    def _period(self) -> tuple[int, ...]:
+        """The grid of a periodic convolution whose leading corner is this one."""
+        if self.boundary == "periodic":
+            return self.dims
+        least = self._scene
+        if self.boundary == "zero":
+            least = tuple(n + max(margins) for n, margins in zip(self.dims, self._margins, strict=True))
+        leading = [scipy.fft.next_fast_len(n) for n in least[:-1]]
+        return (*leading, scipy.fft.next_fast_len(least[-1], real=self._real))
+
+    @cached_property
+    def _transfer(self) -> Array:
+        """The transfer function on `_period`, taken one axis at a time so that only the last step is full-size."""
+        centred = self.boundary in ("periodic", "zero")
+        transfer = self.psf
+        for axis in reversed(range(self.psf.ndim)):
+            origin = self.center[axis] if centred else self.psf.shape[axis] - 1
+            transfer = _transform_axis(transfer, axis, self._period[axis], origin, transfer.dtype.kind != "c")
+        return np.ascontiguousarray(transfer.real) if centred and self._real and self.even else transfer
+
+    def _filter(self, x: Array, shape: tuple[int, ...], adjoint: bool) -> Array:
+        """Pad grids with zeros to `_period`, filter, and crop to `shape`; rows of padding are never transformed."""
+        workers, period, leading = get_threads(), self._period, range(-len(shape), -1)
+        x = (scipy.fft.rfft if self._real else scipy.fft.fft)(x, period[-1], workers=workers)
+        for axis in reversed(leading):
+            x = scipy.fft.fft(x, period[axis], axis, overwrite_x=True, workers=workers)
+        conjugate = adjoint and self._transfer.dtype.kind == "c"
+        if conjugate:  # conj(h) x = conj(h conj(x)) needs no second copy of h
+            np.conjugate(x, out=x)
+        x *= self._transfer
+        if conjugate:
+            np.conjugate(x, out=x)
+        for axis in leading:
+            x = scipy.fft.ifft(x, axis=axis, overwrite_x=True, workers=workers)
+            x = x[_along(x.ndim + axis, slice(shape[axis]))]
+        x = (scipy.fft.irfft if self._real else scipy.fft.ifft)(x, period[-1], overwrite_x=True, workers=workers)
+        return np.ascontiguousarray(x[..., : shape[-1]])
+
+    def _blur(self, x: Array) -> Array:
+        if self.boundary == "reflect" and self.svd:
+            return self.svd.apply(x)
+        u = on_grid(x, self.dims)
+        if self.boundary == "reflect":
+            u = np.pad(u, [(0, 0)] * (x.ndim - 1) + self._margins, mode="symmetric")
+        return self._filter(u, self.dimsd, adjoint=False).reshape(*x.shape[:-1], -1)
+
+    def _correlate(self, y: Array) -> Array:
+        if self.boundary == "reflect" and self.svd:
+            return self.svd.apply_adjoint(y)
+        u = self._filter(on_grid(y, self.dimsd), self._scene if self.boundary == "reflect" else self.dims, adjoint=True)
+        if self.boundary == "reflect":
+            for axis, (n, (lead, _)) in enumerate(zip(self.dims, self._margins, strict=True), start=y.ndim - 1):
+                u = _fold(u, axis, lead, n)
+        return np.ascontiguousarray(u).reshape(*y.shape[:-1], -1)
+
+    def _matvec(self, x: Array) -> Array:
+        return by_parts(self._blur, x) if self._real else self._blur(x)
+
+    def _rmatvec(self, y: Array) -> Array:
+        return by_parts(self._correlate, y) if self._real else self._correlate(y)
+
+    def _scaled(self, factor: complex) -> Operator:
+        return Convolution(factor * self.psf, self.dimsd, self.boundary, self.center)
+
+    def as_complex(self) -> Operator:
+        return self._scaled(1 + 0j) if self._real and self.boundary == "periodic" else self
+
+    def _copy(self) -> Operator:
+        return Scaled(self, 1.0)  # on other grids, it is no longer a convolution
+
+    def _shape_hint(self, shape: tuple[int, ...]) -> str:
+        if shape not in (self.dimsd, self.shape[:1]):
+            return ""
+        return (
+            '. That is the size of a frame, but with boundary="unknown" the scene includes a margin past the frame: '
+            f'pass a wider scene, such as numpy.pad(u, {self._margins}, mode="edge"), or choose another boundary'
+        )
+
+    def __repr__(self) -> str:
+        return f"Convolution(psf of shape {self.psf.shape}, {self.dimsd}, boundary={self.boundary!r})"
+
+
+def _as_center(center: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if center is None:
+        return tuple(k // 2 for k in shape)
+    index = np.full(len(shape), center) if np.ndim(center) == 0 else np.asarray(center)
+    if index.shape != (len(shape),) or index.dtype.kind not in "iu" or np.any((index < 0) | (index >= shape)):
+        raise ValueError(f"center must be an index, counted from 0, into the PSF of shape {shape}; got {center!r}")
+    return tuple(index.tolist())
+
+
+def _along(axis: int, part: slice) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, part)
+
+
+def _transform_axis(kernel: Array, axis: int, period: int, origin: int, half: bool) -> Array:
+    """Wrap one axis round a circle with index `origin` at 0, and return its Fourier transform or half of it."""
+    wrapped = np.zeros((*kernel.shape[:axis], period, *kernel.shape[axis + 1 :]), kernel.dtype)
+    length = kernel.shape[axis]
+    for start in range(origin % period - period, length, period):  # one turn of the circle at a time
+        first, stop = max(start, 0), min(start + period, length)
+        wrapped[_along(axis, slice(first - start, stop - start))] += kernel[_along(axis, slice(first, stop))]
+    return (scipy.fft.rfft if half else scipy.fft.fft)(wrapped, axis=axis, overwrite_x=True, workers=get_threads())
+
+
+def _fold(scene: Array, axis: int, lead: int, n: int) -> Array:
+    """Apply the adjoint of reflection along one axis, in place: add the margins to the n entries that they mirror."""
+    scene = np.moveaxis(scene, axis, 0)
+    frame = scene[lead : lead + n]
+    for margin, target in ((scene[:lead][::-1], frame), (scene[lead + n :], frame[::-1])):
+        for start in range(0, len(margin), n):  # a margin longer than the frame bounces between its ends
+            piece = margin[start : start + n]
+            target[: len(piece)] += piece
+            target = target[::-1]
+    return np.moveaxis(frame, 0, axis)

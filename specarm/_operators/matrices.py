@@ -1,0 +1,151 @@
+"""Operators given by stored numbers: dense, sparse and diagonal matrices, and the factors of an SVD."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from specarm._operators.arrays import adjoint_times, as_grid, as_numbers, by_parts, times
+from specarm._operators.base import Operator
+from specarm._operators.bases import Identity, Sine
+from specarm._operators.svd import SVD
+from specarm._types import Array
+
+
+class Dense(Operator):
+    """A dense matrix. Its SVD is computed when first asked for, in O(m n min(m, n)) time.
+
+    Parameters
+    ----------
+    matrix : array_like of shape (m, n)
+        Finite real or complex entries. A read-only copy in double precision is kept as `matrix`.
+    """
+
+    explicit = True
+    _batched = True
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = as_numbers(matrix, "the matrix", private=True)
+        if self.matrix.ndim != 2:
+            raise ValueError(
+                f"a matrix has two axes; got shape {self.matrix.shape}. "
+                "For a blur kernel use Convolution(psf, dims), and for one gain an entry Diagonal(values)"
+            )
+        super().__init__(self.matrix.shape[1:], self.matrix.shape[:1], self.matrix.dtype)
+
+    def _matvec(self, x: Array) -> Array:
+        return times(self.matrix, x)
+
+    def _rmatvec(self, y: Array) -> Array:
+        return adjoint_times(self.matrix, y)
+
+    @cached_property
+    def svd(self) -> SVD:
+        return SVD.of_matrix(self.matrix)
+
+    def _dense(self) -> Array:
+        return self.matrix.copy()
+
+    def _scaled(self, factor: complex) -> Operator:
+        other = Dense(factor * self.matrix)._on_grids(self.dims, self.dimsd)
+        other.explicit, other.precision = self.explicit, self.precision
+        if "svd" in vars(self):
+            other.svd = self.svd.scaled(factor)
+        return other
+
+    @property
+    def H(self) -> Operator:
+        other = Dense(self.matrix.conj().T)._on_grids(self.dimsd, self.dims)
+        other.explicit, other.precision = self.explicit, self.precision
+        if "svd" in vars(self):
+            other.svd = self.svd.adjoint()
+        return other
+
+
+class Sparse(Operator):
+    """A SciPy sparse matrix, copied by rows; its adjoint is stored by rows too, from its first use."""
+
+    _batched = True
+
+    def __init__(self, matrix: Any) -> None:
+        import scipy.sparse
+
+        if matrix.ndim != 2 or 0 in matrix.shape:
+            raise ValueError(f"a matrix has two axes, neither of them empty; got shape {matrix.shape}")
+        dtype = np.complex128 if matrix.dtype.kind == "c" else np.float64
+        super().__init__((int(matrix.shape[1]),), (int(matrix.shape[0]),), dtype)
+        self.matrix = scipy.sparse.csr_array(matrix.astype(dtype, copy=True))
+        if not np.isfinite(self.matrix.data).all():
+            raise ValueError("the sparse matrix must be finite, but holds NaN or inf")
+
+    @cached_property
+    def _adjoint_matrix(self) -> Any:
+        return self.matrix.T.conj(copy=False).tocsr()
+
+    def _times(self, matrix: Any, x: Array) -> Array:
+        return (matrix @ x.T).T if self.dtype.kind == "c" else by_parts(lambda part: (matrix @ part.T).T, x)
+
+    def _matvec(self, x: Array) -> Array:
+        return self._times(self.matrix, x)
+
+    def _rmatvec(self, y: Array) -> Array:
+        return self._times(self._adjoint_matrix, y)
+
+    def _dense(self) -> Array:
+        return self.matrix.toarray()
+
+
+class Factored(Operator):
+    """The operator that an SVD multiplies out to. `dtype` must be complex if any factor is."""
+
+    _batched = True
+    svd: SVD
+
+    def __init__(self, svd: SVD, dtype: Any) -> None:
+        super().__init__(svd.right.dims, svd.left.dims, dtype)
+        self.svd = svd
+
+    def _matvec(self, x: Array) -> Array:
+        return self.svd.apply(x).astype(np.result_type(self.dtype, x.dtype), copy=False)
+
+    def _rmatvec(self, y: Array) -> Array:
+        return self.svd.apply_adjoint(y).astype(np.result_type(self.dtype, y.dtype), copy=False)
+
+
+class Diagonal(Factored):
+    """Multiplication entry by entry: ``y = values * u``.
+
+    Parameters
+    ----------
+    values : array_like
+        Finite real or complex gains. Their shape is the grid of the unknown and of a frame.
+    """
+
+    def __init__(self, values: Any) -> None:
+        self.values = np.atleast_1d(as_numbers(values, "the diagonal", private=True))
+        basis = Identity(self.values.size)
+        Operator.__init__(self, self.values.shape, self.values.shape, self.values.dtype)
+        self.svd = SVD(basis, self.values.ravel(), basis)
+
+
+class SecondAntiderivative(Factored):
+    """The solution of ``-y'' = u`` on (0, 1) with ``y(0) = y(1) = 0``, by the midpoint rule.
+
+    Parameters
+    ----------
+    n : int
+        The number of points, which lie at ``x[i] = (i + 1/2) / n``.
+
+    Notes
+    -----
+    The entries are ``min(x[i] (1 - x[j]), x[j] (1 - x[i])) / n``, as in section 4 of Lu, Niu and Werner (2020).
+    The DST-II diagonalises this matrix, with ``s[k] = (2 n sin(k pi / (2 n)))**-2`` for k = 1, ..., n.
+    """
+
+    def __init__(self, n: int) -> None:
+        if np.ndim(n) != 0:
+            raise ValueError(f"n must be one whole number; got {n!r}")
+        basis = Sine(as_grid(n, "n"))
+        n = basis.size
+        values = (2 * n * np.sin(np.arange(1, n + 1) * np.pi / (2 * n))) ** -2.0
+        super().__init__(SVD(basis, values, basis), np.float64)

@@ -1,0 +1,105 @@
+"""Singular value decompositions whose factors need not be stored."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.linalg
+
+from specarm._operators.arrays import as_numbers, mismatch, random_vector, tolerance
+from specarm._operators.bases import Basis, Columns
+from specarm._types import Array
+
+if TYPE_CHECKING:
+    from specarm._operators.base import Operator
+
+
+class SVD:
+    """The factors of ``A x = left.inverse(values * right.forward(x))``.
+
+    Attributes
+    ----------
+    left, right : Basis
+        Orthonormal bases for the data and for the unknown, with the same number of modes.
+    values : ndarray of shape (modes,)
+        The gain of each mode in the bases' own order. It may be signed or complex, like a transfer function.
+    """
+
+    def __init__(self, left: Basis, values: Array, right: Basis) -> None:
+        self.left, self.right = left, right
+        self.values = values.view()
+        self.values.flags.writeable = False
+
+    @classmethod
+    def of_matrix(cls, matrix: Array) -> "SVD":
+        """Factorise a dense matrix of shape (m, n) into min(m, n) modes."""
+        u, s, vh = thin_svd(matrix)
+        return cls(Columns(u), s, Columns(vh.conj().T))
+
+    @cached_property
+    def s(self) -> Array:
+        """The singular values in descending order, each as often as it occurs."""
+        s = np.abs(self.values)
+        if self.right.counts is not None:
+            s = np.repeat(s, self.right.counts.astype(int))
+        s = np.sort(s)[::-1].copy()
+        s.flags.writeable = False
+        return s
+
+    def apply(self, x: Array) -> Array:
+        """Return A x along the last axis of `x`, as a fresh array."""
+        return self.left.inverse(self.values * self.right.forward(x), overwrite=True)
+
+    def apply_adjoint(self, y: Array) -> Array:
+        """Return A* y along the last axis of `y`, as a fresh array."""
+        return self.right.inverse(self.values.conj() * self.left.forward(y), overwrite=True)
+
+    def adjoint(self) -> "SVD":
+        """Return the decomposition of A*."""
+        return SVD(self.right, self.values.conj(), self.left)
+
+    def scaled(self, factor: complex) -> "SVD":
+        """Return the decomposition of ``factor * A``."""
+        return SVD(self.left, factor * self.values, self.right)
+
+    def probe(self, operator: "Operator") -> None:
+        """Raise a ValueError unless, on seeded random vectors, the bases are orthonormal and give the operator.
+
+        This costs one product with the operator and a few with each basis.
+        """
+        shape = (self.left.size, self.right.size)
+        if shape != operator.shape:
+            raise ValueError(f"the SVD's factors multiply to shape {shape}, but the operator has {operator.shape}")
+        rng = np.random.default_rng(0)
+        is_complex = operator.dtype.kind == "c"
+        limit = tolerance(operator.precision)
+        for name, basis in (("columns of U", self.left), ("rows of Vh", self.right)):
+            if basis.counts is None:
+                c = random_vector(rng, basis.modes, is_complex)
+            else:  # not every array is the half spectrum of a real vector
+                c = basis.forward(rng.standard_normal(basis.size))
+            error = mismatch(basis.forward(basis.inverse(c)), c)
+            if not error <= limit:
+                raise ValueError(
+                    f"this is not an SVD: the {name} are not orthonormal (off by {error:.2g} on a random vector); "
+                    "normalise them and move their scale into s"
+                )
+        x = random_vector(rng, self.right.size, is_complex)
+        error = mismatch(self.apply(x), operator._matvec(x))
+        if not error <= limit:
+            raise ValueError(
+                f"this is not the operator's SVD: U diag(s) Vh is off by {error:.2g} on a random vector; "
+                "check that the third factor is Vh, not V, and that no mode with s > 0 is missing"
+            )
+
+    def __repr__(self) -> str:
+        return f"SVD({type(self.left).__name__}, {self.values.size} values, {type(self.right).__name__})"
+
+
+def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Return U (m, k), s (k,) and Vh (k, n), k = min(m, n). Entries that are not finite, which hang LAPACK, raise."""
+    matrix = as_numbers(matrix, "the matrix to factorise")
+    try:
+        return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False)
+    except np.linalg.LinAlgError:  # divide and conquer is faster, but now and then fails to converge
+        return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False, lapack_driver="gesvd")

@@ -1,0 +1,155 @@
+"""Operators of other libraries, known only by their products, and the probe that finds out what they are."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from specarm._operators.arrays import (
+    SINGLE,
+    as_grid,
+    by_parts,
+    mismatch,
+    norm,
+    precision_of,
+    random_vector,
+    tolerance,
+)
+from specarm._operators.base import Operator
+from specarm._types import Array
+
+_OPT_OUT = "To go on regardless, pass as_operator(A, check_adjoint=False)"
+_NO_ADJOINT = "the operator has no adjoint: give it an rmatvec, which applies its conjugate transpose"
+
+
+@dataclass(frozen=True)
+class Products:
+    """Random vectors and their images, ``y = A x`` and ``z = A* w``."""
+
+    x: Array
+    y: Array
+    w: Array
+    z: Array
+
+    def match(self, operator: Operator, precision: float) -> bool:
+        """Say whether another operator gives the same two products."""
+        errors = mismatch(operator._matvec(self.x), self.y), mismatch(operator._rmatvec(self.w), self.z)
+        return all(error <= tolerance(precision) for error in errors)
+
+
+class Wrapped(Operator):
+    """Anything with `shape`, `matvec` and `rmatvec`. Call `probe` before use: it sets the type and the precision.
+
+    The foreign code gets a flat copy of each input, and its output is copied, so it may overwrite the one and
+    reuse the other. A real operator only ever sees real vectors.
+    """
+
+    def __init__(self, source: Any) -> None:
+        shape = as_grid(source.shape, "the operator's shape")
+        if len(shape) != 2:
+            raise ValueError(f"an operator's shape is (m, n); got {shape}")
+        if not callable(getattr(source, "rmatvec", None)):
+            raise TypeError(_NO_ADJOINT)
+        super().__init__(shape[1:], shape[:1], np.float64)
+        self.source = source
+
+    def _call(self, method: str, x: Array, dtype: Any) -> Array:
+        result = np.asarray(getattr(self.source, method)(np.array(x, dtype)))
+        size = self.shape[method == "rmatvec"]
+        if result.size != size or result.dtype.kind not in "biufc":
+            raise ValueError(
+                f"{method} of an operator of shape {self.shape} must return {size} numbers; "
+                f"got shape {result.shape} with dtype {result.dtype}"
+            )
+        return result
+
+    def _fresh(self, method: str, x: Array) -> Array:
+        return np.array(self._call(method, x, self.dtype), self.dtype, order="C").ravel()
+
+    def _matvec(self, x: Array) -> Array:
+        if self.real_domain:
+            return np.array(self._call("matvec", x.real, np.float64), self.dtype, order="C").ravel()
+        return self._fresh("matvec", x) if self.dtype.kind == "c" else by_parts(lambda u: self._fresh("matvec", u), x)
+
+    def _rmatvec(self, y: Array) -> Array:
+        if self.real_domain:
+            return np.array(self._call("rmatvec", y, self.dtype).real, np.float64, order="C").ravel()
+        return self._fresh("rmatvec", y) if self.dtype.kind == "c" else by_parts(lambda v: self._fresh("rmatvec", v), y)
+
+    def _sample(self, method: str, x: Array) -> Array:
+        """Return a product in whichever of float64 and complex128 it calls for, and note a coarser type."""
+        try:
+            result = self._call(method, x, x.dtype)
+        except (NotImplementedError, AttributeError) as error:  # how SciPy and PyLops say that one is missing
+            if method == "rmatvec" and (isinstance(error, NotImplementedError) or error.name in ("Op", "_rmatvec")):
+                raise TypeError(_NO_ADJOINT) from error
+            raise
+        except TypeError as error:
+            if x.dtype.kind == "c":
+                raise TypeError(
+                    f"the operator is complex, but its {method} fails on a complex vector; "
+                    "in PyLops, give every factor dtype='complex128'"
+                ) from error
+            raise
+        if not np.isfinite(result).all():
+            raise ValueError(f"the operator's {method} returned NaN or inf for a finite random vector")
+        self.precision = max(self.precision, precision_of(result))
+        return np.array(result, np.complex128 if result.dtype.kind == "c" else np.float64, order="C").ravel()
+
+    def probe(self, check_adjoint: bool) -> Products:
+        """Find the operator's type and precision, and test its adjoint, with three or four seeded products."""
+        rng = np.random.default_rng(0)
+        m, n = self.shape
+        x = rng.standard_normal(n)
+        y = self._sample("matvec", x)
+        if y.dtype.kind != "c" and np.dtype(getattr(self.source, "dtype", None)).kind == "c":
+            again = self._sample("matvec", x.astype(np.complex128))  # its output may take the type of its input
+            y = again if again.imag.any() else y
+        self.dtype = y.dtype
+        # Leaning w towards y keeps <w, y> well away from zero, so that the ratio in the adjoint test means something.
+        w = random_vector(rng, m, y.dtype.kind == "c")
+        if y.any():
+            w += y / norm(y) * (2 * norm(w))
+        z = self._sample("rmatvec", w)
+        if y.dtype.kind != "c" and z.imag.any():
+            raise ValueError(
+                "the operator returns real data, but its adjoint returns complex unknowns. If it takes a real part, "
+                "write the unknown as its real and imaginary parts; if it is complex, give it a complex dtype"
+            )
+        self.real_domain = y.dtype.kind == "c" and bool(z.real.any()) and not z.imag.any()
+        complex_linear = y.dtype.kind == "c" and not self.real_domain
+
+        # A multiple of x shows how finely the operator rounds, whatever type it returns.
+        factor = 0.7 + 0.6j if complex_linear else -0.7
+        rounding = mismatch(self._sample("matvec", factor * x), factor * y)
+        if rounding > 1e-10:
+            self.precision = SINGLE
+        if check_adjoint:
+            _check_linear(rounding, complex_linear)
+            _check_adjoint(np.vdot(w, y), np.vdot(z, x), complex_linear, self.precision)
+        return Products(x, y, w, z)
+
+    def __repr__(self) -> str:
+        return f"Operator({type(self.source).__name__}, {self.dims} -> {self.dimsd}, {self.dtype})"
+
+
+def _check_linear(error: float, complex_linear: bool) -> None:
+    if error > tolerance(SINGLE):
+        cause = "conjugation, a real part or a real dtype" if complex_linear else "an offset, clipping or rounding"
+        raise ValueError(
+            f"the operator is not linear: A(c x) differs from c A(x) by {error:.2g} of its size. "
+            f"Look for {cause} inside it. {_OPT_OUT}"
+        )
+
+
+def _check_adjoint(forward: complex, backward: complex, complex_linear: bool, precision: float) -> None:
+    if not complex_linear:
+        forward, backward = forward.real, backward.real
+    gap = abs(forward - backward)
+    if gap > tolerance(precision) * max(abs(forward), abs(backward)):
+        ratio = backward / forward if forward else np.inf
+        raise ValueError(
+            f"rmatvec is not the adjoint of matvec: on random vectors the ratio <A* y, x> / <y, A x> is {ratio:.6g}, "
+            f"which is {abs(ratio - 1):.2g} away from 1. If the adjoint is only scaled, divide it by this ratio. "
+            f"{_OPT_OUT}"
+        )
