@@ -126,7 +126,8 @@ def _wrap(thing: Any, check_adjoint: bool) -> Operator:
         if guess and guess.shape == wrapped.shape and products.match(guess, wrapped.precision):
             operator = guess
     m, n = operator.shape
-    return operator._on_grids(_own_grid(thing, "dims", n), _own_grid(thing, "dimsd", m))
+    dims = None if operator.has_margin else _own_grid(thing, "dims", n)
+    return operator._on_grids(dims, _own_grid(thing, "dimsd", m))
 
 
 def _own_grid(thing: Any, name: str, size: int) -> Any:

@@ -86,6 +86,11 @@ class Operator:
         """The space of flat frames."""
         return Space(self.shape[0])
 
+    @property
+    def has_margin(self) -> bool:
+        """Whether `window` leaves out part of the unknown."""
+        return self.window != _whole(self.dims)
+
     def matvec(self, x: Any) -> Array:
         """Return A x: of shape (m,) for `x` of shape (n,), and of shape `dimsd` for `x` of shape `dims`."""
         x = self._checked(x, "matvec", self.dims, self.real_domain)
@@ -195,7 +200,7 @@ class Operator:
                 raise ValueError(f"{name}={grid} has {prod(grid)} entries, but the operator has {size} {side}")
         if (dims, dimsd) == (self.dims, self.dimsd):
             return self
-        if dims != self.dims and self.window != _whole(self.dims):
+        if dims != self.dims and self.has_margin:
             raise ValueError(f"dims cannot change from {self.dims}: this operator's unknown has a margin on that grid")
         other = self._copy()
         other.dims, other.dimsd = dims, dimsd

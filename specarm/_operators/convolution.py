@@ -124,16 +124,12 @@ class Convolution(Operator):
         return np.ascontiguousarray(x[..., : shape[-1]])
 
     def _blur(self, x: Array) -> Array:
-        if self.boundary == "reflect" and self.svd:
-            return self.svd.apply(x)
         u = on_grid(x, self.dims)
         if self.boundary == "reflect":
             u = np.pad(u, [(0, 0)] * (x.ndim - 1) + self._margins, mode="symmetric")
         return self._filter(u, self.dimsd, adjoint=False).reshape(*x.shape[:-1], -1)
 
     def _correlate(self, y: Array) -> Array:
-        if self.boundary == "reflect" and self.svd:
-            return self.svd.apply_adjoint(y)
         u = self._filter(on_grid(y, self.dimsd), self._scene if self.boundary == "reflect" else self.dims, adjoint=True)
         if self.boundary == "reflect":
             for axis, (n, (lead, _)) in enumerate(zip(self.dims, self._margins, strict=True), start=y.ndim - 1):

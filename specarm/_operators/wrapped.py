@@ -63,18 +63,21 @@ class Wrapped(Operator):
             )
         return result
 
-    def _fresh(self, method: str, x: Array) -> Array:
-        return np.array(self._call(method, x, self.dtype), self.dtype, order="C").ravel()
+    def _apply(self, method: str, x: Array, real_in: bool, real_out: bool) -> Array:
+        if real_in and real_out and x.dtype.kind == "c":
+            return by_parts(lambda part: self._apply(method, part, True, True), x)
+        result = self._call(method, x.real, np.float64) if real_in else self._call(method, x, np.complex128)
+        if real_out:
+            return np.array(result.real, np.float64, order="C").ravel()
+        return np.array(result, np.complex128, order="C").ravel()
 
     def _matvec(self, x: Array) -> Array:
-        if self.real_domain:
-            return np.array(self._call("matvec", x.real, np.float64), self.dtype, order="C").ravel()
-        return self._fresh("matvec", x) if self.dtype.kind == "c" else by_parts(lambda u: self._fresh("matvec", u), x)
+        real_data = self.dtype.kind != "c"
+        return self._apply("matvec", x, real_data or self.real_domain, real_data)
 
     def _rmatvec(self, y: Array) -> Array:
-        if self.real_domain:
-            return np.array(self._call("rmatvec", y, self.dtype).real, np.float64, order="C").ravel()
-        return self._fresh("rmatvec", y) if self.dtype.kind == "c" else by_parts(lambda v: self._fresh("rmatvec", v), y)
+        real_data = self.dtype.kind != "c"
+        return self._apply("rmatvec", y, real_data, real_data or self.real_domain)
 
     def _sample(self, method: str, x: Array) -> Array:
         """Return a product in whichever of float64 and complex128 it calls for, and note a coarser type."""
@@ -111,7 +114,7 @@ class Wrapped(Operator):
         if y.any():
             w += y / norm(y) * (2 * norm(w))
         z = self._sample("rmatvec", w)
-        if y.dtype.kind != "c" and z.imag.any():
+        if y.dtype.kind != "c" and mismatch(z, z.real) > tolerance(self.precision):
             raise ValueError(
                 "the operator returns real data, but its adjoint returns complex unknowns. If it takes a real part, "
                 "write the unknown as its real and imaginary parts; if it is complex, give it a complex dtype"
@@ -126,7 +129,7 @@ class Wrapped(Operator):
             self.precision = SINGLE
         if check_adjoint:
             _check_linear(rounding, complex_linear)
-            _check_adjoint(np.vdot(w, y), np.vdot(z, x), complex_linear, self.precision)
+            _check_adjoint(complex(np.vdot(w, y)), complex(np.vdot(z, x)), complex_linear, self.precision)
         return Products(x, y, w, z)
 
     def __repr__(self) -> str:
