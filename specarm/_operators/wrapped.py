@@ -125,11 +125,13 @@ class Wrapped(Operator):
         # A multiple of x shows how finely the operator rounds, whatever type it returns.
         factor = 0.7 + 0.6j if complex_linear else -0.7
         rounding = mismatch(self._sample("matvec", factor * x), factor * y)
-        if rounding > 1e-10:
+        ratio = _adjoint_ratio(np.vdot(w, y), np.vdot(z, x), complex_linear)
+        # A kernel that is transformed in single precision leaves each direction linear, but the two slightly apart.
+        if rounding > 1e-10 or 1e-11 < abs(ratio - 1) < 8 * SINGLE:
             self.precision = SINGLE
         if check_adjoint:
             _check_linear(rounding, complex_linear)
-            _check_adjoint(complex(np.vdot(w, y)), complex(np.vdot(z, x)), complex_linear, self.precision)
+            _check_adjoint(ratio, self.precision)
         return Products(x, y, w, z)
 
     def __repr__(self) -> str:
@@ -145,14 +147,18 @@ def _check_linear(error: float, complex_linear: bool) -> None:
         )
 
 
-def _check_adjoint(forward: complex, backward: complex, complex_linear: bool, precision: float) -> None:
+def _adjoint_ratio(forward: Any, backward: Any, complex_linear: bool) -> complex:
     if not complex_linear:
         forward, backward = forward.real, backward.real
-    gap = abs(forward - backward)
-    if gap > tolerance(precision) * max(abs(forward), abs(backward)):
-        ratio = backward / forward if forward else np.inf
+    if forward == 0:
+        return 1.0 if backward == 0 else np.inf
+    return (backward / forward).item()
+
+
+def _check_adjoint(ratio: complex, precision: float) -> None:
+    if not abs(ratio - 1) <= tolerance(precision):
         raise ValueError(
-            f"rmatvec is not the adjoint of matvec: on random vectors the ratio <A* y, x> / <y, A x> is {ratio:.6g}, "
+            f"rmatvec is not the adjoint of matvec: on random vectors the ratio <A* y, x> / <y, A x> is {ratio:.7g}, "
             f"which is {abs(ratio - 1):.2g} away from 1. If the adjoint is only scaled, divide it by this ratio. "
             f"{_OPT_OUT}"
         )

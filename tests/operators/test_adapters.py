@@ -192,8 +192,15 @@ def test_single_precision_is_noticed_whatever_is_returned(scale, returned):
     assert as_operator(duck(M.dot, M.T.dot, dtype=np.float32)).precision == DOUBLE
 
 
+@pytest.mark.parametrize("label", ["float32", "float64"])
+@pytest.mark.parametrize("n", [8, 128])
+def test_single_precision_kernel_passes_the_adjoint_test(label, n):
+    kernel = np.random.default_rng(n).random((5, 5), np.float32)
+    assert as_operator(Convolve2D((n, n), kernel, method="fft", dtype=label)).precision == SINGLE
+
+
 @pytest.mark.parametrize("scale", [1e-150, 1e-12, 1.0, 1e12, 1e150])
-@pytest.mark.parametrize("ratio", [2, 1.01, -1])
+@pytest.mark.parametrize("ratio", [2, 1.01, 1.00001, -1])
 def test_scaled_adjoint_is_reported_with_its_ratio(scale, ratio):
     op = duck((scale * M).dot, (ratio * scale * M.T).dot)
     with pytest.raises(ValueError, match=rf"ratio .* is {ratio},.*check_adjoint=False"):
