@@ -193,7 +193,7 @@ def test_single_precision_is_noticed_whatever_is_returned(scale, returned):
 
 
 @pytest.mark.parametrize("label", ["float32", "float64"])
-@pytest.mark.parametrize("n", [8, 128])
+@pytest.mark.parametrize("n", [50, 128])
 def test_single_precision_kernel_passes_the_adjoint_test(label, n):
     kernel = np.random.default_rng(n).random((5, 5), np.float32)
     assert as_operator(Convolve2D((n, n), kernel, method="fft", dtype=label)).precision == SINGLE
