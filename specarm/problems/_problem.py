@@ -6,8 +6,9 @@ from numbers import Integral
 
 import numpy as np
 
-from specarm._checks import finite_array, flat_on_grid, positive
+from specarm._checks import flat_on_grid, positive
 from specarm._operators import Operator
+from specarm._operators.arrays import as_numbers
 from specarm._types import Array, Seed
 
 MAX_DENSE = 8192
@@ -49,7 +50,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         A = self.operator
-        scene = flat_on_grid(finite_array(self.scene, "scene"), A.dims, "scene").reshape(A.dims)
+        scene = flat_on_grid(as_numbers(self.scene, "scene", private=True), A.dims, "scene").reshape(A.dims)
         for name, array in (("scene", scene), ("truth", scene[A.window]), ("data", A.matvec(scene).reshape(A.dimsd))):
             array.flags.writeable = False
             object.__setattr__(self, name, array)
