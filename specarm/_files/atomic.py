@@ -30,7 +30,7 @@ def replacing(file: File) -> Iterator[BinaryIO]:
     path = check_destination(file)
     partial = path.with_name(f"{_prefix(path)}{secrets.token_hex(_TOKEN_BYTES)}.part")
     try:
-        with open(partial, "wb") as stream:
+        with open(partial, "w+b") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
