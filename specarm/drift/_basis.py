@@ -60,6 +60,13 @@ def gram(weights: Array, size: int) -> Array:
     return _to_real((cosines + 1j * sines).T)
 
 
+def smooth(weights: Array, width: float) -> Array:
+    """Convolve non-negative weights on such a grid with a wrapped Gaussian of standard deviation `width`."""
+    nodes = len(weights)
+    bell = np.exp(-0.5 * (np.arange(-4 * nodes, 4 * nodes) / nodes / min(width, 1)) ** 2).reshape(8, nodes).sum(axis=0)
+    return np.maximum(scipy.fft.irfft(scipy.fft.rfft(weights) * scipy.fft.rfft(bell / bell.sum())), 0)
+
+
 def _to_real(moments: Array) -> Array:
     """Turn sums of exp(2 pi i k x), k >= 0 along axis 0, into sums of the real functions."""
     result = np.empty((2 * len(moments) - 1, *moments.shape[1:]))

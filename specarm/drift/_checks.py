@@ -22,11 +22,11 @@ def unwrapping(tally: Tally, period: float) -> list[str]:
     )
     if share > 0.01:
         raise ValueError(f"the steps are too large to unwrap: {doubt}")
-    if wraps and squares > 50 * wraps * others > 0:
+    if tally.steps > wraps + 20 and squares > wraps * max(50 * others, 0.1**2 / tally.typical_step):
         raise ValueError(
-            f"the paths jump by amounts that period={period:g} does not unwrap: what is left of the jumps is "
-            f"{np.sqrt(squares / wraps / others):.0f} times a usual step. Pass the period of the data (2 pi for "
-            "radians, 360 for degrees), and mark outliers and breaks with NaN"
+            f"the paths jump by amounts that period={period:g} does not unwrap: what is left of the jumps far "
+            "exceeds a usual step. Pass the period of the data (2 pi for radians, 360 for degrees), and mark outliers "
+            "and breaks with NaN"
         )
     return [doubt] if share > 0.001 else []
 
@@ -96,8 +96,8 @@ def uneven_noise(variation: float) -> list[str]:
     if variation < 0.05:
         return []
     return [
-        f"the noise depends on position: sigma^2 varies by {variation:.0%} round the circle. The Ito form's drift "
-        "stays valid, but its error bars and the stationary density assume one sigma"
+        f"the noise depends on position: sigma^2 varies by {variation:.0%} round the circle, while the error bars and "
+        "the density assume one sigma. A wrong period, outliers or very coarse sampling can also cause this"
     ]
 
 
@@ -118,22 +118,28 @@ def is_noisy(tally: Tally) -> bool:
     return bool(total - tally.grid[:, MOVE].sum() ** 2 / tally.duration > 1e-10 * total)
 
 
-def coarseness(tally: Tally, ito: Fit) -> float:
-    """Return the mean square of the drift's part of a step over that of the noise's part."""
-    u = _basis.on_grid(ito.mean, NODES)
-    return float(np.average(u**2, weights=tally.grid[:, TIME])) * tally.typical_step / ito.variance
+def resolves_motion(tally: Tally, ito: Fit) -> bool:
+    """Whether the samples are close enough for the local-time form and for the correction of sigma.
+
+    A step must be shorter than the time to relax in a well. Nor may a fast, quiet rotor be seen stroboscopically: noise
+    has to blur the pattern of its samples, or that pattern has to be finer than the basis.
+    """
+    h, time = tally.typical_step, tally.grid[:, TIME]
+    u, slope = _basis.on_grid(ito.mean, NODES), _basis.on_grid(_basis.differentiate(ito.mean), NODES)
+    relaxation, travel = h * np.sqrt(np.average([slope**2, u**2], axis=1, weights=time))
+    return bool(relaxation < 0.65 and (travel**2 < 3 * ito.variance * h or travel * ito.harmonics < 1 / 3))
 
 
-def step_bias(tally: Tally, ito: Fit, resolved: bool) -> list[str]:
-    """Return a note if the Ito form's bias ``h (u u' + sigma^2 u''/2) / 2`` exceeds the bars and 10% of the drift."""
+def step_bias(tally: Tally, ito: Fit) -> list[str]:
+    """Return a note if the Ito form's bias ``h (u u' + sigma^2 u''/2) / 2`` exceeds 1.5 bars and 2% of the drift."""
     slope = _basis.differentiate(ito.mean)
     u, du, ddu = (_basis.on_grid(series, NODES) for series in (ito.mean, slope, _basis.differentiate(slope)))
     bias = tally.typical_step / 2 * (u * du + ito.variance / 2 * ddu)
-    square, drift, bar = np.array([bias**2, u**2, ito.pointwise_variance()]) @ tally.grid[:, TIME]
-    if square < max(0.1**2 * drift, bar):
+    error, drift, bar = np.sqrt(np.array([bias**2, u**2, ito.pointwise_variance()]) @ tally.grid[:, TIME])
+    if error < max(0.02 * drift, 1.5 * bar):
         return []
+    remedy = "sample more often, or use form='local-time'" if resolves_motion(tally, ito) else "sample more often"
     return [
-        f"the samples are too far apart for this drift: its bias is roughly {np.sqrt(square / drift):.0%}, or "
-        f"{np.sqrt(square / bar):.0f} error bars; sample more often"
-        + (", or use form='local-time'" if resolved else "")
+        f"the samples are too far apart for this drift: expect a bias of {error / drift:.0%} or more, which is "
+        f"{error / bar:.0f} error bars; {remedy}"
     ]

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.fft
 import scipy.special
 
+from specarm._checks import positive
 from specarm._types import Array, Seed
 from specarm.drift import _basis
 from specarm.drift._fit import Fit
-from specarm.drift._input import positive, whole
+from specarm.drift._input import whole
 from specarm.drift._plot import draw
 from specarm.drift._tally import NODES, TIME, Tally
 
@@ -29,7 +29,7 @@ class Diagnostics:
     duration: float
     """Their total time."""
     lag_scores: dict[int, float]
-    """For each lag, in steps, the z-score of past motion as a predictor of the next step; near N(0, 1) if all is well."""
+    """For each lag, in steps, the z-score of past motion as a predictor of the next step."""
     noise_variation: float
     """Rms relative variation of sigma^2 round the circle; 0 if chance explains it."""
     warnings: tuple[str, ...]
@@ -77,7 +77,7 @@ class Estimate:
 
     def grid(self, count: int = 720) -> Array:
         """Return `count` even positions round the circle: from -period/2 if the paths are wrapped so, else from 0."""
-        return self.period * (self._origin + np.arange(whole("count", count, 1)) / count)
+        return self.period * (self._origin + np.arange(whole(count, "count", 1)) / count)
 
     def mean(self, x: Array) -> Array:
         """Return the posterior mean of the drift, in position per time."""
@@ -99,7 +99,7 @@ class Estimate:
 
         The same seed gives the same functions at any `x`.
         """
-        noise = np.random.default_rng(rng).standard_normal((whole("count", count, 0), self._fit.factor.shape[1]))
+        noise = np.random.default_rng(rng).standard_normal((whole(count, "count", 0), self._fit.factor.shape[1]))
         draws = self._fit.mean + noise @ self._fit.factor.T
         return self.period * np.moveaxis(self._evaluate(x, _basis.functions, lambda rows: rows @ draws.T), -1, 0)
 
@@ -138,10 +138,8 @@ class Estimate:
         if width is None:
             step = np.sqrt(self._fit.variance * self.diagnostics.duration / self.diagnostics.steps)
             width = self.period * float(np.clip(step / 4, 0.001, 0.005))
-        offsets = np.arange(-4 * NODES, 4 * NODES) * (self.period / NODES)
-        bell = np.exp(-0.5 * (offsets / min(positive("width", width), self.period)) ** 2).reshape(8, NODES).sum(axis=0)
-        smooth = scipy.fft.irfft(scipy.fft.rfft(self._time) * scipy.fft.rfft(bell / bell.sum()))
-        return self._interpolate(x, np.maximum(smooth, 0)) * NODES / self.period
+        time = _basis.smooth(self._time, positive(width, "width") / self.period)
+        return self._interpolate(x, time) * NODES / self.period
 
     def wells(self) -> Array:
         """Return the stable zeros of the mean drift, in order along `grid`.

@@ -54,12 +54,13 @@ def fit(tally: Tally, form: Form, prior: Prior, variance: float | None, least: i
     """
     if prior.harmonics is not None:
         return _fit_basis(tally, form, prior, variance, prior.harmonics), True
-    current = _fit_basis(tally, form, prior, variance, least)
+    current, change = _fit_basis(tally, form, prior, variance, least), np.inf
     while current.harmonics < MAX_HARMONICS:
         previous, current = current, _fit_basis(tally, form, prior, variance, 2 * current.harmonics, current.variance)
-        if _agree(tally, previous, current) and not (form == "ito" and _misses_a_harmonic(tally, current)):
-            return current, True
-    return current, False
+        change = _change(tally, previous, current)
+        if change < 1 and not (form == "ito" and _misses_a_harmonic(tally, current)):
+            break
+    return current, change < 4  # the next doubling would change several times less than the last
 
 
 def residual_squares(tally: Tally, mean: Array) -> Array:
@@ -90,32 +91,32 @@ def _fit_basis(
     size = 2 * harmonics + 1
     if form == "local-time":
         assert variance is not None
-        return _solve(*_local_time_system(tally, size, variance), prior, variance, tally.duration)
+        return _solve(*_local_time_system(tally, size, variance), prior, variance)
     Q, b = _basis.gram(tally.grid[:, TIME], size), _basis.project(tally.grid[:, MOVE], size)
     if variance is not None:
-        return _solve(Q, b, prior, variance, tally.duration)
+        return _solve(Q, b, prior, variance)
 
     total = float(tally.grid[:, SQUARE].sum())
     variance = guess or total / tally.steps
     for _ in range(30):
-        if variance * tally.steps <= 1e-13 * total:
-            raise ValueError("the paths show no noise, so sigma cannot be estimated; pass sigma=")
-        result = _solve(Q, b, prior, variance, tally.duration)
-        variance = residual_squares(tally, result.mean).sum() / max(tally.steps - result.effective_dimension, 1)
+        result = _solve(Q, b, prior, variance)
+        residual = max(residual_squares(tally, result.mean).sum(), 1e-12 * total)  # round-off, if the fit is perfect
+        variance = residual / max(tally.steps - result.effective_dimension, 1)
         if abs(variance - result.variance) < 1e-3 * variance:
             break
     return result
 
 
-def _solve(Q: Array, b: Array, prior: Prior, variance: float, duration: float) -> Fit:
+def _solve(Q: Array, b: Array, prior: Prior, variance: float) -> Fit:
     precision = _basis.wavenumbers(len(b)) ** (2 * prior.order) + 1
     result = posterior(Q, precision, b, "auto" if prior.alpha is None else prior.alpha * variance, variance)
-    # Where no drift is seen the evidence shrinks the prior to a point, and the error bars with it. But the data cannot
-    # rule out a first harmonic as large as its own noise, so the prior is kept at least that wide.
-    ceiling = duration / precision[1]
+    # Where little drift is seen the evidence shrinks the prior to a point, and the error bars with it. But no data rule
+    # out a drift that they could not detect, so the first harmonic keeps 5 times the variance of its own noise.
+    information = (Q[1, 1] + Q[2, 2] - (Q[0, 1] ** 2 + Q[0, 2] ** 2) / Q[0, 0]) / 2  # with the constant left free
+    ceiling = max(information, 1e-9 * Q[0, 0]) / (5 * precision[1])
     if prior.alpha is None and result.eps > ceiling:
         result = posterior(Q, precision, b, ceiling, variance)
-    return Fit(result.mean, result.factor, variance, result.eps / variance, result.effective_dimension)
+    return Fit(result.mean, result.factor, float(variance), result.eps / variance, result.effective_dimension)
 
 
 def _local_time_system(tally: Tally, size: int, variance: float) -> tuple[Array, Array]:
@@ -131,12 +132,15 @@ def _local_time_system(tally: Tally, size: int, variance: float) -> tuple[Array,
     r -= _basis.differentiate(_basis.project(tally.ends[:, NET_ENDS], size), power=-1)
     r[0] = tally.grid[:, MOVE].sum()
 
-    # The relaxation modes solve H v = z G v. G is singular if part of the circle is unvisited, so whiten by G + H.
-    H = variance * tally.typical_step / 4 * _basis.differentiate(_basis.differentiate(G).T)
-    scales, vectors = scipy.linalg.eigh(G + H, driver="evd")
+    # The relaxation modes solve H v = z S v. S is G smoothed, or they would cling to single samples where those are
+    # sparse. It is singular if part of the circle is unvisited, so whiten by S + H.
+    step_variance = variance * tally.typical_step
+    S = _basis.gram(_basis.smooth(time, np.sqrt(step_variance) / 3), size)
+    H = step_variance / 4 * _basis.differentiate(_basis.differentiate(S).T)
+    scales, vectors = scipy.linalg.eigh(S + H, driver="evd")
     seen = scales > 1e-12 * scales[-1]
     whiten = vectors[:, seen] / np.sqrt(scales[seen])
-    g, rotation = scipy.linalg.eigh(whiten.T @ G @ whiten, driver="evd")
+    g, rotation = scipy.linalg.eigh(whiten.T @ S @ whiten, driver="evd")
     g = np.clip(g, 1e-12, 1 - 1e-12)
     z = (1 - g) / g
     modes = whiten @ rotation / np.sqrt(g * z / np.tanh(z))
@@ -144,13 +148,13 @@ def _local_time_system(tally: Tally, size: int, variance: float) -> tuple[Array,
     return design.T @ design, design.T @ (modes.T @ r)
 
 
-def _agree(tally: Tally, small: Fit, large: Fit) -> bool:
-    """Whether, along the paths, the mean moved by under a tenth of its error bar and the bar by under 3%."""
+def _change(tally: Tally, small: Fit, large: Fit) -> float:
+    """The rms change along the paths: of the mean, in tenths of its error bar, or of the bar, in units of 3%."""
     variance = large.pointwise_variance()
     shift = (_basis.on_grid(large.mean, NODES) - _basis.on_grid(small.mean, NODES)) ** 2 / variance
     growth = (np.sqrt(small.pointwise_variance() / variance) - 1) ** 2
     time = tally.grid[:, TIME]
-    return bool(np.average(shift, weights=time) < 0.1**2 and np.average(growth, weights=time) < 0.03**2)
+    return float(max(np.average(shift, weights=time) / 0.1**2, np.average(growth, weights=time) / 0.03**2) ** 0.5)
 
 
 def _misses_a_harmonic(tally: Tally, ito: Fit) -> bool:

@@ -1,23 +1,16 @@
 """Check paths, time steps and options before any state is touched."""
 
 from collections.abc import Iterable, Iterator
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from specarm._checks import positive
 from specarm._types import Array
 
 
-def positive(name: str, value: Any) -> float:
-    """Return `value` as a float, if it is a positive finite number."""
-    number = value[()] if isinstance(value, np.ndarray) else value
-    if not isinstance(number, Real) or isinstance(number, bool) or not 0 < float(number) < np.inf:
-        raise ValueError(f"{name} must be a positive finite number; got {value!r}")
-    return float(number)
-
-
-def whole(name: str, value: Any, least: int, most: float = np.inf) -> int:
+def whole(value: Any, name: str, least: int, most: float = np.inf) -> int:
     """Return `value` as an int, if it is a whole number in the range."""
     if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
         span = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
@@ -56,7 +49,7 @@ def time_steps(count: int, dt: Any, times: Any, continued: bool, clock: float) -
     if (dt is None) == (times is None):
         raise ValueError("give either dt, the time between samples, or times, the time of each sample")
     if times is None and np.ndim(dt) == 0:
-        return np.asarray(positive("dt", dt)), np.nan
+        return np.asarray(positive(dt, "dt")), np.nan
     if times is None:
         steps, clock, needed = real_vector("dt", dt), np.nan, count - 1 + continued
         if len(steps) != needed:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from specarm._types import Array
+from specarm.plot import _figure
 
 if TYPE_CHECKING:
     from specarm.drift._estimate import Estimate
@@ -13,11 +14,7 @@ if TYPE_CHECKING:
 def draw(estimate: "Estimate", axes: Any, label: str) -> Any:
     """Fill three axes with the drift, the potential and the density, and return their figure."""
     if axes is None:
-        try:
-            import matplotlib.pyplot as plt
-        except ImportError as error:
-            raise ImportError("plots need matplotlib: pip install 'specarm[plot]'") from error
-        axes = plt.subplots(3, sharex=True, figsize=(6.4, 7), layout="constrained")[1]
+        axes = _figure(6.4, 7).subplots(3, sharex=True)
     if np.size(axes) != 3:
         raise ValueError(f"give three axes, for the drift, the potential and the density; got {np.size(axes)}")
     top, middle, bottom = np.ravel(axes)

@@ -1,14 +1,16 @@
 """Take in paths chunk by chunk. The one-call form runs through the same code, so the two cannot disagree."""
 
-import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
+from specarm._checks import positive
 from specarm._errors import ModelWarning
 from specarm._files.archive import read_archive, write_archive
+from specarm._files.atomic import File
 from specarm._types import Array
 from specarm.drift import _input
 from specarm.drift._estimate import Estimate
@@ -16,6 +18,7 @@ from specarm.drift._infer import infer
 from specarm.drift._tally import MEMORY, Tally
 
 _KIND, _VERSION = "drift", 1
+_EXTRA = "extra_"
 _BLOCK = 1 << 15
 _OPENING = 101
 _GAP_FACTOR = 20
@@ -52,12 +55,13 @@ class Stream:
     """
 
     def __init__(self, period: float = 1.0, *, wrapped: bool = True, max_dt: float | None = None) -> None:
-        self._period = _input.positive("period", period)
+        self._period = positive(period, "period")
         self._wrapped = bool(wrapped)
-        self._max_dt = max_dt if max_dt is None or max_dt == np.inf else _input.positive("max_dt", max_dt)
+        self._max_dt = None if max_dt is None else positive(max_dt, "max_dt", infinite=True)
         self._tally = Tally()
         self._path = _OpenPath()
         self._extent = np.full(2, np.nan)
+        self.extra: dict[str, Any] = {}
 
     @property
     def period(self) -> float:
@@ -141,33 +145,35 @@ class Stream:
         """Estimate the drift from the data so far. The options are those of `estimate`, and may differ each time."""
         return self._conclude(sigma, order, alpha, form, harmonics)
 
-    def save(self, file: str | os.PathLike[str]) -> None:
-        """Write the stream atomically under exactly this name. Once loaded, it goes on with the same path."""
-        write_archive(file, _KIND, _VERSION, self._entries())
+    def save(self, file: File, extra: Mapping[str, Any] | None = None) -> None:
+        """Write the stream atomically under exactly this name. Once loaded, it goes on with the same path.
+
+        `extra` holds your own arrays, numbers or text, such as how far a file has been read; it defaults to
+        ``self.extra``, and comes back there.
+        """
+        notes = {_EXTRA + name: value for name, value in (self.extra if extra is None else extra).items()}
+        write_archive(file, _KIND, _VERSION, self._entries() | notes)
 
     @classmethod
-    def load(cls, file: str | os.PathLike[str]) -> "Stream":
+    def load(cls, file: File) -> "Stream":
         """Read a stream that `save` wrote. Nothing is unpickled."""
         version, entries = read_archive(file, _KIND)
         if version != _VERSION:
             raise ValueError(f"{file}: format version {version}, but this specarm reads {_VERSION}; upgrade specarm")
-        for name, blank in cls()._entries().items():
-            blank, entry = np.asarray(blank), entries.get(name)
+        stored: dict[str, Any] = {}
+        for name, value in cls()._entries().items():
+            blank, entry = np.asarray(value), entries.get(name)
             if entry is None or entry.shape != blank.shape or entry.dtype.kind != blank.dtype.kind:
                 raise ValueError(f"{file}: the entry {name!r} is missing or damaged")
-            if (
-                name in ("grid", "ends", "totals", "trail")
-                and not np.isfinite(entry).all()
-                or np.isinf(entries["last"])
-            ):
-                raise ValueError(f"{file}: the entry {name!r} is not finite")
-            entries[name] = entry.astype(blank.dtype, order="C") if entry.ndim else entry.item()
-        stored: dict[str, Any] = entries
+            stored[name] = entry.astype(blank.dtype, order="C") if entry.ndim else entry.item()
         max_dt = None if np.isnan(stored["max_dt"]) else stored["max_dt"]
         stream = cls(stored["period"], wrapped=stored["wrapped"], max_dt=max_dt)
         stream._tally = Tally(*(stored[item.name] for item in fields(Tally)))
         stream._path = _OpenPath(*(stored[item.name] for item in fields(_OpenPath)))
         stream._extent = stored["extent"]
+        for name, entry in entries.items():
+            if name.startswith(_EXTRA):
+                stream.extra[name.removeprefix(_EXTRA)] = entry if entry.ndim else entry.item()
         return stream
 
     def _entries(self) -> dict[str, Any]:
@@ -183,7 +189,7 @@ class Stream:
         fresh = path.opening[done : done + count]
         fresh[:] = steps[: len(fresh)] if steps.ndim else steps
         if self._max_dt is not None:
-            return float(self._max_dt)
+            return self._max_dt
         if steps.ndim == 0 or count == 0:
             return np.inf
         known = np.sort(path.opening[: done + count])

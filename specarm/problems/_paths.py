@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from specarm._checks import positive
 from specarm._jit import kernel
 from specarm._types import Array, Seed
-from specarm.drift._input import positive, whole
+from specarm.drift._input import whole
 
 _NODES = 1 << 14
 _BLOCK = 1 << 16
@@ -53,15 +54,15 @@ def simulate_drift(
     array of shape (n + 1,) or (k, n + 1)
         Unwrapped positions, with ``n = round(duration / dt)``. More than 1e9 samples or 1e11 steps are refused.
     """
-    duration, dt, period = positive("duration", duration), positive("dt", dt), positive("period", period)
-    sigma = positive("sigma", sigma)
+    duration, dt, period = positive(duration, "duration"), positive(dt, "dt"), positive(period, "period")
+    sigma = positive(sigma, "sigma")
     start = np.asarray(start, dtype=float)
     if start.ndim > 1 or not np.all(np.abs(start) < 1e12 * period):
         raise ValueError("start must be a position or a 1-D array of positions, finite and within 1e12 periods of 0")
     table = _tabulate(drift, period)
     if substeps is None:
         substeps = max(1, math.ceil(min(5 * dt * _fastest_rate(table, period, sigma), 2 * _MAX_STEPS)))
-    substeps = whole("substeps", substeps, 1)
+    substeps = whole(substeps, "substeps", 1)
     samples = max(start.size, 1) * duration / dt
     if samples > _MAX_SAMPLES or samples * substeps > _MAX_STEPS:
         raise ValueError(
