@@ -1,9 +1,10 @@
 """Argument checks and broadcasting, shared by the calculators."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 
+from specarm._operators.arrays import as_numbers
 from specarm._types import Array
 
 
@@ -19,27 +20,13 @@ def require(holds: object, hypothesis: str) -> None:
 
 def numbers(name: str, value: Array, zero: bool = False) -> Array:
     """Return `value` as a float array whose entries are finite and positive, or also zero if `zero`."""
-    array = np.asarray(value)
-    if array.dtype.kind not in "iuf":
-        raise TypeError(f"{name} must be real numbers; got {type(value).__name__} of type {array.dtype}")
-    good = np.isfinite(array) & (array >= 0 if zero else array > 0)
+    array = as_numbers(value, name)
+    if array.dtype.kind == "c":
+        raise TypeError(f"{name} must be real")
+    good = array >= 0 if zero else array > 0
     if not good.all():
-        raise ValueError(f"{name} must be finite and {'not negative' if zero else 'positive'}; got {array[~good][0]}")
-    return array.astype(float)
-
-
-def number(name: str, value: Array, zero: bool = False) -> float:
-    """Like `numbers`, for a single one."""
-    if np.ndim(value):
-        raise ValueError(f"{name} must be a single number; got shape {np.shape(value)}")
-    return float(numbers(name, value, zero))
-
-
-def choice(name: str, value: str, options: Collection[str]) -> str:
-    """Return `value` if it is one of `options`."""
-    if value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")
-    return value
+        raise ValueError(f"{name} must be {'non-negative' if zero else 'positive'}; got {array[~good][0]}")
+    return array
 
 
 def plain(array: Array) -> Array:

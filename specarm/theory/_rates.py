@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from specarm._checks import positive
 from specarm._types import Array
-from specarm.theory._checks import number, numbers, plain, require
+from specarm.theory._checks import numbers, plain, require
 from specarm.theory._response import method_name, qualification
 
 
@@ -17,8 +18,8 @@ def minimax_rate(nu: float, decay: float) -> float:
     decay : float
         The singular values of K fall like ``j^-decay``.
     """
-    nu = number("nu", nu)
-    return 2 * nu / (2 * nu + 1 + 0.5 / number("decay", decay))
+    nu = positive(nu, "nu")
+    return 2 * nu / (2 * nu + 1 + 0.5 / positive(decay, "decay"))
 
 
 def convergence_rate(nu: float, decay: float, p: float = 0.0, method: str = "nonstationary") -> float:
@@ -28,7 +29,7 @@ def convergence_rate(nu: float, decay: float, p: float = 0.0, method: str = "non
     nothing beyond. Showalter's is always minimax. So is the stationary one if ``2 decay p < 1``; with a prior of
     finite trace it has the slower rate ``2 nu / (2 nu + p + 1)``. At equality it loses a logarithmic factor.
     """
-    nu, decay, p = number("nu", nu), number("decay", decay), number("p", p, zero=True)
+    nu, decay, p = positive(nu, "nu"), positive(decay, "decay"), positive(p, "p", zero=True)
     if method_name(method) == "stationary" and 2 * decay * p > 1:
         return 2 * nu / (2 * nu + p + 1)
     return minimax_rate(min(nu, qualification(method, p)), decay)
@@ -68,9 +69,9 @@ class HilbertScale:
     commuting: bool = False
 
     def __post_init__(self) -> None:
-        number("ell", self.ell)
-        number("beta", self.beta, zero=True)
-        require(number("s0", self.s0, zero=True) < 1, f"the prior must have a finite trace, s0 < 1; got {self.s0}")
+        positive(self.ell, "ell")
+        positive(self.beta, "beta", zero=True)
+        require(positive(self.s0, "s0", zero=True) < 1, f"the prior must have a finite trace, s0 < 1; got {self.s0}")
         require(self.delta >= 1, f"the theorem needs 2 ell >= beta; got ell = {self.ell} and beta = {self.beta}")
         require(self.delta > 2 * self.s0, f"the theorem needs 1 + 2 ell - beta > 2 s0; got {self.delta:g}, {self.s0}")
 
@@ -85,7 +86,7 @@ class HilbertScale:
         return 2 * self.delta if self.commuting else self.delta + 1
 
     def _used(self, gamma: float) -> float:
-        gamma = number("gamma", gamma)
+        gamma = positive(gamma, "gamma")
         require(
             self.commuting or gamma >= 1, f"unless the operators commute, the theorem needs gamma >= 1; got {gamma}"
         )
@@ -109,7 +110,7 @@ class HilbertScale:
 
         The norm is taken from ``X^-eta`` to X, where ``eta = 1 - delta + w delta`` and w lies in [0, 1].
         """
-        require(number("w", w, zero=True) <= 1, f"the lemma needs w in [0, 1]; got {w}")
+        require(positive(w, "w", zero=True) <= 1, f"the lemma needs w in [0, 1]; got {w}")
         return w / 2 + (self.delta - 1) / (2 * self.delta)
 
 
@@ -117,7 +118,7 @@ def drift_contraction_rate(gamma: float, order: float = 2) -> float:
     """Return the r with which the radius of a periodic drift's posterior falls like ``T^-r`` (Agapiou, 2012).
 
     The squared error plus trace falls like ``T^(-2 r)``, up to an arbitrarily small loss. With
-    ``G = min(gamma, 2 order)``, r is ``G / (2 G + 1)``, for a weight on the prior of order ``T^(-2 order / (2 G + 1))``.
+    ``G = min(gamma, 2 order)``, r is ``G / (2 G + 1)`` when the prior has the weight ``T^(-2 order / (2 G + 1))``.
 
     Parameters
     ----------
@@ -126,7 +127,7 @@ def drift_contraction_rate(gamma: float, order: float = 2) -> float:
     order : float
         The power of the negative Laplacian in the prior's precision, at least 2.
     """
-    require(number("order", order) >= 2, f"the theorem needs order >= 2; got {order}")
-    require(number("gamma", gamma) >= order, f"the theorem needs gamma >= order; got {gamma} and {order}")
+    require(positive(order, "order") >= 2, f"the theorem needs order >= 2; got {order}")
+    require(positive(gamma, "gamma") >= order, f"the theorem needs gamma >= order; got {gamma} and {order}")
     used = min(gamma, 2 * order)
     return used / (2 * used + 1)

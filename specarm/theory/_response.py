@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from specarm._checks import one_of, positive
 from specarm._types import Array
-from specarm.theory._checks import choice, number, numbers, plain
+from specarm.theory._checks import numbers, plain
 
 Steps = Sequence[tuple[float, int]]
 """Runs of equal time steps, each as (length, count)."""
@@ -17,7 +18,7 @@ Steps = Sequence[tuple[float, int]]
 
 def method_name(method: str) -> str:
     """Check the name of a method. Tikhonov's is the non-stationary one."""
-    choice("method", method, ("nonstationary", "stationary", "showalter", "tikhonov"))
+    one_of(method, ("nonstationary", "stationary", "showalter", "tikhonov"), "method")
     return "nonstationary" if method == "tikhonov" else method
 
 
@@ -95,5 +96,5 @@ def filter_function(b: Array, eps: Array, method: str = "nonstationary") -> Arra
 
 def qualification(method: str = "nonstationary", p: float = 0.0) -> float:
     """Return the largest Hölder exponent that a method can use: ``p + 1`` if non-stationary, and else infinity."""
-    p = number("p", p, zero=True)
+    p = positive(p, "p", zero=True)
     return p + 1 if method_name(method) == "nonstationary" else np.inf

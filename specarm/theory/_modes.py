@@ -1,0 +1,127 @@
+"""Sum the responses of single modes into the errors of a whole estimate, in whichever basis a model allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from specarm._checks import flat_on_grid
+from specarm._krylov import GolubKahan, Lanczos, Settings
+from specarm._operators import SVD, Operator
+from specarm._operators.arrays import as_numbers
+from specarm._types import Array, Seed
+from specarm.theory._spectrum import eigenvalues, factors, is_model, mean_and_error, prior_power
+
+if TYPE_CHECKING:
+    from specarm._model import Model
+
+Response = Callable[[Array], tuple[Array, Array, Array]]
+"""Maps each mode's ``b = kappa omega`` to its residual r, to ``(1 - r) / b``, and to its variance over omega."""
+
+Errors = tuple[float, float, float, float]
+"""The squared bias, the variance, the squared bias averaged over ``N(m0, Omega)``, and the variance's stderr."""
+
+_RTOL, _FEWEST_PROBES, _MOST_PROBES = 0.005, 10, 200
+
+
+def initial_error(model: Model, truth: Array) -> Array:
+    """Return ``m0 - truth``, flat."""
+    A = model.operator
+    truth = as_numbers(truth, "truth")
+    name = "truth, with the margin past the frame," if A.has_margin else "truth"
+    mean = 0.0 if model.prior.mean is None else model.prior.mean.ravel()
+    return mean - flat_on_grid(truth, A.dims, name)
+
+
+def energies(svd: SVD, error: Array) -> tuple[Array, Array, Array]:
+    """Return kappa, the multiplicity and the squared coefficient of `error` by mode; the null space comes last."""
+    basis = svd.right
+    counts = np.ones(basis.modes) if basis.counts is None else basis.counts
+    coefficients = basis.forward(error)
+    outside = 0.0 if basis.complete else np.linalg.norm(error - basis.inverse(coefficients)) ** 2
+    return (
+        np.append(np.abs(svd.values) ** 2, 0),
+        np.append(counts, basis.size - counts.sum()),
+        np.append(counts * np.abs(coefficients) ** 2, outside),
+    )
+
+
+def given_energies(s: Array, truth: Array) -> tuple[Array, Array, Array]:
+    """Return what `energies` does, for singular values and the truth's coefficients beside them."""
+    kappa = eigenvalues(s)
+    coefficients = flat_on_grid(np.atleast_1d(as_numbers(truth, "truth")), kappa.shape, "truth")
+    return kappa, np.ones_like(kappa), np.abs(coefficients) ** 2
+
+
+def diagonal_errors(kappa: Array, counts: Array, energy: Array, p: float, response: Response) -> Errors:
+    """Return the errors where the prior is a power of K*K and the modes are orthonormal."""
+    omega = kappa**p
+    residual, _, variance = response(kappa * omega)
+    return energy @ residual**2, (counts * omega) @ variance, (counts * omega) @ residual**2, 0.0
+
+
+def _reported(A: Operator) -> Array:
+    """Return a flat mask of the unknowns that an estimate reports."""
+    mask = np.zeros(A.dims, bool)
+    mask[A.window] = True
+    return mask.ravel()
+
+
+def _dense_errors(b: Array, vectors: Array, error: Array, drive: Array, response: Response) -> Errors:
+    """Return the errors for modes `vectors` that need not be orthogonal; `drive` is the data's pull on each."""
+    residual, gain, variance = response(b)
+    lengths = np.sum(np.abs(vectors) ** 2, axis=0)
+    return np.linalg.norm(error - vectors @ (gain * drive)) ** 2, lengths @ variance, lengths @ residual**2, 0.0
+
+
+def _quadratic_forms(K: Operator, start: Array, f: Callable[[Array], Array]) -> Array:
+    """Return ``<start, f(K*K) start>`` for each row of f, once the Gauss and Gauss-Radau rules agree."""
+    process = GolubKahan(K._rmatvec, K._matvec, start, K.codomain, K.domain, keep=False, precision=K.precision)
+    steps = 10
+    while True:
+        process.extend(steps)
+        gauss, radau = (f(nodes) @ weights for nodes, weights in map(process.quadrature, (False, True)))
+        gap = np.max(np.abs(gauss - radau) / np.maximum(np.maximum(gauss, radau), np.finfo(float).tiny))
+        if not gap > _RTOL:
+            return (gauss + radau) / 2
+        Settings().check("Lanczos quadrature", steps, gap)
+        steps += steps // 2
+
+
+def _probed_errors(K: Operator, mask: Array, error: Array, p: float, rng: Seed, response: Response) -> Errors:
+    """Return the errors from products with K alone. Probes lie on the reported unknowns only."""
+
+    def spread(kappa: Array) -> Array:
+        residual, _, variance = response(kappa ** (p + 1))
+        return kappa**p * np.array([variance, variance + residual**2])
+
+    is_complex = K.dtype.kind == "c" and not K.real_domain
+    process = Lanczos(lambda v: K._rmatvec(K._matvec(v)), error + 0j if is_complex else error, K.domain, K.precision)
+    bias = process.function(lambda kappa: response(kappa.clip(0) ** (p + 1))[0], 1e-6, Settings())
+    generator, rows = np.random.default_rng(rng), []
+    for count in range(1, _MOST_PROBES + 1):
+        rows.append(_quadratic_forms(K, mask * K.domain.signs(generator, is_complex), spread))
+        variance, stderr = mean_and_error(np.array(rows)[:, 0])
+        if count >= _FEWEST_PROBES and stderr <= _RTOL * variance:
+            break
+    return np.linalg.norm(bias[mask]) ** 2, variance, np.mean(rows, axis=0)[1] - variance, stderr
+
+
+def errors_of(s: Array | Model, truth: Array, p: float | None, rng: Seed) -> Callable[[Response], Errors]:
+    """Prepare a problem once, and return the function that gives its errors under any response."""
+    power = prior_power(s, p)
+    if not is_model(s):
+        return partial(diagonal_errors, *given_energies(s, truth), power or 0.0)
+    parts, error, mask = factors(s), initial_error(s, truth), _reported(s.operator)
+    K = parts.operator
+    if power is not None:
+        svd = parts.svd()
+        if svd is None:
+            return partial(_probed_errors, K, mask, error, power, rng)
+        if mask.all():
+            return partial(diagonal_errors, *energies(svd, error), power)
+    b, vectors = parts.reduced(s)
+    return partial(_dense_errors, b, vectors[mask], error[mask], vectors.conj().T @ K.rmatvec(K.matvec(error)))
