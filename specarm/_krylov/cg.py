@@ -1,0 +1,87 @@
+"""Preconditioned conjugate gradients (Hestenes and Stiefel 1952), stopped on the error and not just the residual."""
+
+import math
+from collections.abc import Callable
+
+from specarm._errors import ConvergenceError
+from specarm._krylov.settings import Settings
+from specarm._krylov.store import Store
+from specarm._space import Space
+from specarm._types import Array
+
+Map = Callable[[Array], Array]
+_REORTHOGONALISE_BELOW = 2000
+
+
+def conjugate_gradients(
+    apply: Map,
+    rhs: Array,
+    precondition: Map | None,
+    space: Space,
+    settings: Settings,
+    *,
+    rtol: float,
+    start: Array = None,
+    scale: float | None = None,
+    sharp: bool = False,
+) -> Array:
+    """Solve ``apply(x) = rhs`` for a positive definite map, to an error of about ``rtol * scale``.
+
+    A small residual says little when the system is ill-conditioned, so the error is estimated by how far the last
+    fifth of the steps moved. Memory is five vectors. Short vectors are also kept and reorthogonalised, which ends the
+    iteration within their length.
+
+    Parameters
+    ----------
+    apply, precondition : callable
+        The map and an approximation of its inverse. Both return new arrays.
+    rhs, start : ndarray
+        The right-hand side, and a guess. The result does not depend on the guess beyond the tolerance.
+    scale : float, optional
+        The size against which the error is measured; by default the norm of x.
+    sharp : bool
+        Whether the preconditioner is so close that the last step alone measures the error.
+    """
+    x, r = rhs * 0, rhs.copy()
+    z = precondition(r) if precondition else r
+    rz = reference = space.dot(r, z)
+    if reference == 0:
+        return x
+    if start is not None:
+        x = start.copy()
+        space.combine(r, 1, -1, apply(x))
+        z = precondition(r) if precondition else r
+        rz = space.dot(r, z)
+    kept = (Store(space), Store(space)) if space.size < _REORTHOGONALISE_BELOW else None
+    direction, moved = z.copy(), [0.0]
+    while rz > 1e-31 * reference:
+        if kept:
+            kept[0].append(r / math.sqrt(rz))
+            kept[1].append(z / math.sqrt(rz))
+        image = apply(direction)
+        curvature = space.dot(direction, image)
+        if not 0 < curvature < math.inf:
+            raise ConvergenceError(
+                "conjugate gradients broke down: the system is not positive definite. Check that the operator returns "
+                "finite values and has the right adjoint, and that the prior's precision is positive semi-definite."
+            )
+        step = rz / curvature
+        space.combine(x, 1, step, direction)
+        space.combine(r, 1, -step, image)
+        del image
+        moved.append(moved[-1] + step * space.norm(direction))
+        if kept:
+            r -= kept[0].combine(kept[1].coefficients(r))
+        z = precondition(r) if precondition else r
+        previous, rz = rz, space.dot(r, z)
+        steps = len(moved) - 1
+        if sharp:
+            error = (moved[-1] - moved[-2]) * math.sqrt(min(max(rz / previous, 0), 1)) / (scale or space.norm(x))
+        else:
+            window = (moved[-1] - moved[max(steps - max(2, steps // 5), 0)]) / (scale or space.norm(x))
+            error = max(window, math.sqrt(max(rz, 0) / reference))
+        if error <= rtol or (kept and steps == space.size):
+            break
+        settings.check("conjugate gradients", steps, error)
+        space.combine(direction, rz / previous, 1, z)
+    return x
