@@ -1,0 +1,60 @@
+"""Spectra of stationary noise, evaluated on the modes of a Fourier or cosine basis."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from specarm._operators.bases import Fourier, Transform
+from specarm._types import Array
+
+
+class Colour:
+    """The spectrum of stationary noise of unit variance."""
+
+    def power(self, basis: Transform) -> Array:
+        """Return the noise variance of each mode of `basis`, (modes,). Its average over all modes is 1."""
+        if isinstance(basis, Fourier):
+            angles = [2 * np.pi * np.fft.fftfreq(n)[:k] for n, k in zip(basis.dims, basis.spectrum, strict=True)]
+        else:
+            angles = [np.pi * np.arange(n) / n for n in basis.dims]
+        power = self._shape(angles, signed=isinstance(basis, Fourier)).ravel()
+        return power / np.average(power, weights=basis.counts)
+
+    def _shape(self, angles: list[Array], signed: bool) -> Array:
+        """Return the spectrum on the grid of these angular frequencies; even in each axis unless `signed`."""
+        raise NotImplementedError
+
+
+def along_axes(matrices: list[Array], grid: Array) -> Array:
+    """Multiply each axis of `grid` by its matrix."""
+    for matrix in matrices:
+        grid = np.tensordot(grid, matrix, axes=(0, 1))
+    return grid
+
+
+@dataclass(frozen=True)
+class Diffused(Colour):
+    """White noise that has been smoothed: the spectrum ``exp(-beta * (-Laplacian))``."""
+
+    beta: float
+
+    def _shape(self, angles: list[Array], signed: bool) -> Array:
+        return reduce(np.multiply.outer, [np.exp(-4 * self.beta * np.sin(angle / 2) ** 2) for angle in angles])
+
+
+@dataclass(frozen=True, eq=False)
+class Banded(Colour):
+    """A spectrum whose logarithm is interpolated between its values at the `centres` of bands along each axis."""
+
+    centres: list[Array]
+    log_power: Array
+
+    def _shape(self, angles: list[Array], signed: bool) -> Array:
+        hats = [
+            np.array(
+                [np.interp(np.log(np.abs(angle).clip(1e-12)), np.log(centre), unit) for unit in np.eye(len(centre))]
+            ).T
+            for angle, centre in zip(angles, self.centres, strict=True)
+        ]
+        return np.exp(along_axes(hats, self.log_power))

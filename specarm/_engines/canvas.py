@@ -1,0 +1,248 @@
+"""Deconvolution with an unknown boundary or a mask: fill the gaps of a periodic grid, and the rest is diagonal."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+
+from specarm._colour import Colour
+from specarm._engines.cells import Cells, Grouping, Shape, fit_with_colour, likelihood_of
+from specarm._engines.contract import Candidate, Engine, Memory
+from specarm._engines.coordinates import Coordinates
+from specarm._engines.gaps import Gaps
+from specarm._engines.grid import Grid, wraps
+from specarm._engines.iterative import DRAW_RTOL, Work
+from specarm._engines.modal import squared
+from specarm._engines.precision import PrecisionSystem
+from specarm._engines.sampling import sampled_variance
+from specarm._krylov import Settings, conjugate_gradients, trace
+from specarm._krylov.traces import EXACT_UP_TO
+from specarm._operators import Convolution
+from specarm._schemes import Filter, Share, tikhonov
+from specarm._space import Space
+from specarm._types import Array
+from specarm._whitening import Whitening
+from specarm.priors import Power, Prior, Smoothness
+
+_ROUNDS = 12
+
+
+def fills_gaps(whitening: Whitening, prior: Prior) -> bool:
+    """Say whether the problem would be diagonal if a frame covered the whole periodic grid."""
+    diagonal = isinstance(prior, Smoothness) or (isinstance(prior, Power) and prior.p == 0)
+    stationary = whitening.correlation is None or isinstance(whitening.correlation, Colour)
+    return diagonal and stationary and wraps(whitening.operator) and whitening.uniform and whitening.baseline is None
+
+
+def _taper(dims: tuple[int, ...]) -> Array:
+    """Return a window that is 1 in the middle and falls smoothly, so that the frame's edges leak little."""
+    lines = []
+    for n in dims:
+        edge, line = np.cumsum(np.kaiser(min(n // 4, 48) + 2, 7)[1:-1]), np.ones(n)
+        line[: len(edge)] = line[::-1][: len(edge)] = edge / (edge[-1] + edge[0] if len(edge) else 1)
+        lines.append(line / math.sqrt(np.mean(line**2)))
+    return reduce(np.multiply.outer, lines).ravel()
+
+
+def tapered_cells(A: Convolution, y: Array) -> Cells:
+    """Return the cells of a tapered frame, whatever the boundary."""
+    is_complex = y.dtype.kind == "c"
+    grid = Grid(Convolution(A.psf, A.dimsd, "periodic", A.center), is_complex)
+    grouping = Grouping(squared(grid.transfer), grid.basis.laplacian, grid.basis.counts, 1 + is_complex, max(A.dims))
+    return grouping.cells(grid.basis.forward((y - y.mean()) * _taper(A.dimsd)))
+
+
+@dataclass(frozen=True)
+class _Diagonal:
+    """The problem on the whole grid at one eps; each array is (modes,)."""
+
+    eps: float
+    variance: Array
+    response: Array
+    inverse_covariance: Array
+    fill: Callable[[Array], Array]
+
+
+class CanvasSystem(PrecisionSystem):
+    """Tikhonov's estimate and its posterior, at one FFT pair a step. Other filters go the general way."""
+
+    def __init__(self, engine: "CanvasEngine", whitening: Whitening, prior: Prior) -> None:
+        same = whitening is engine.whitening
+        super().__init__(
+            engine.coordinates if same else Coordinates(whitening, prior), whitening, prior, engine.settings
+        )
+        self._grid, self._gaps, self._strength = engine.grid, engine.gaps, engine.strength
+        colour = whitening.correlation
+        self.tint = colour.power(self._grid.basis) if isinstance(colour, Colour) else None
+        self._last: _Diagonal | None = None
+
+    def _at(self, eps: float) -> _Diagonal:
+        last = self._last
+        if last is None or last.eps != eps:
+            penalty = eps * self.precision
+            inverse = 1 / (self._strength + (penalty if self.tint is None else self.tint * penalty))
+            penalty *= inverse
+            variance = inverse if self.tint is None else inverse * self.tint
+            self._last = last = _Diagonal(
+                eps, variance, self._grid.transfer.conj() * inverse, penalty, self._gaps.preconditioner(penalty)
+            )
+        return last
+
+    def _constant_gain(self) -> float:
+        return float(self._strength[0])
+
+    def _in_gaps(
+        self, at: _Diagonal, rhs: Array, rtol: float, start: Array = None, scale: float | None = None
+    ) -> Array:
+        gaps = self._gaps
+
+        def apply(w: Array) -> Array:
+            coefficients = gaps.coefficients(w)
+            coefficients *= at.inverse_covariance
+            return gaps.values(coefficients)
+
+        return conjugate_gradients(
+            apply, rhs, at.fill, gaps.space, self.settings, rtol=rtol, start=start, scale=scale, sharp=gaps.only_strips
+        )
+
+    def completed(self, data: Work, eps: float, rtol: float) -> Array:
+        """Return the coefficients of the frame with its gaps filled, so that the estimate is within `rtol`."""
+        at, grid = self._at(eps), self._grid
+        if data.process is None:
+            y = data.y if self.whitening.weights is None else data.y * self.whitening.weights
+            data.process = grid.basis.forward(grid.embed(y, grid.frame)), self.operator.codomain.norm(y)
+        coefficients, size = data.process
+        amplification = math.sqrt(float(squared(at.response).max() * self._strength.max()))
+        rhs, start = self._gaps.values(-at.inverse_covariance * coefficients), data.memory.get("gaps")
+        fits = start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype)
+        data.memory["gaps"] = w = self._in_gaps(at, rhs, rtol, start if fits else None, size / (amplification or 1))
+        return coefficients + self._gaps.coefficients(w)
+
+    def _unknown(self, coefficients: Array) -> Array:
+        return self._grid.crop(self._grid.basis.inverse(coefficients, overwrite=True), self._grid.inside)
+
+    def mean(self, data: Work, eps: float, share: Share) -> Array:
+        if share is not tikhonov:
+            return super().mean(data, eps, share)
+        coefficients = self.completed(data, eps, self.rtol)
+        coefficients *= self._at(eps).response
+        return self._unknown(coefficients)
+
+    def _tikhonov(self, z: Array, eps: float, rtol: float) -> Array:
+        if self.tint is not None:
+            return super()._tikhonov(z, eps, rtol)
+        return self._unknown(self.completed(Work(z, {}), eps, rtol) * self._at(eps).response)
+
+    def dimension(self, eps: float) -> tuple[float, float]:
+        if self.tint is None:
+            return super().dimension(eps)
+
+        # The influence of coloured noise is not symmetric on the frame, but it has the same trace.
+        def influence(y: Array) -> Array:
+            return self.operator._matvec(self._unknown(self.completed(Work(y, {}), eps, 3e-3) * self._at(eps).response))
+
+        return trace(influence, self.operator.codomain, self.is_complex)
+
+    def covariance(self, w: Array, eps: float) -> Array:
+        at, grid = self._at(eps), self._grid
+        coefficients = grid.basis.forward(grid.embed(w.astype(complex) if self.is_complex else w, grid.inside))
+        filled = self._in_gaps(at, self._gaps.values(at.response.conj() * coefficients), self.rtol / 10)
+        return self._unknown(at.variance * coefficients + at.response * self._gaps.coefficients(filled))
+
+    def _white(self, rng: np.random.Generator) -> Array:
+        return self._grid.basis.forward(Space(self._grid.basis.size).normal(rng, self.is_complex))
+
+    def _from_gaps(self, at: _Diagonal, rng: np.random.Generator) -> Array:
+        """Draw the coefficients of the error that not knowing the gaps adds."""
+        rhs = self._gaps.values(np.sqrt(at.inverse_covariance) * self._white(rng))
+        return at.response * self._gaps.coefficients(self._in_gaps(at, rhs, DRAW_RTOL))
+
+    def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
+        at = self._at(eps)
+        return self._unknown(np.sqrt(at.variance) * self._white(rng) + self._from_gaps(at, rng))
+
+    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
+        if not method.is_posterior(bias) or self.operator.shape[1] <= EXACT_UP_TO:
+            return super().variance(eps, method, bias)
+        at = self._at(eps)
+        whole = float(np.average(at.variance, weights=self._grid.basis.counts))
+        return sampled_variance(lambda rng: self.shown(self._unknown(self._from_gaps(at, rng))), self.settings, whole)
+
+
+class CanvasEngine(Engine):
+    """The prior is fitted to the filled frame's spectrum, and the gaps are filled again, until neither moves."""
+
+    name = "matrix-free"
+
+    def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
+        super().__init__(whitening, prior, settings)
+        self.coordinates = Coordinates(whitening, prior)
+        assert self.coordinates.grid
+        self.grid, self.strength = self.coordinates.grid, squared(self.coordinates.values)
+        self.gaps = Gaps(self.grid, whitening.observed)
+
+    def build(self, prior: Prior) -> CanvasSystem:
+        return CanvasSystem(self, self.whitening, prior)
+
+    @cached_property
+    def _tint(self) -> Array:
+        return self.build(self.prior).tint
+
+    @cached_property
+    def _grouping(self) -> Grouping:
+        basis, gain = self.grid.basis, self.strength if self._tint is None else self.strength / self._tint
+        return Grouping(gain, basis.laplacian, basis.counts, self.whitening.parts, max(self.operator.dimsd))
+
+    @cached_property
+    def _scattered(self) -> float:
+        """The share of the frame that is masked in small specks rather than in large holes."""
+        if self.whitening.observed is None:
+            return 0.0
+        masked = ~self.whitening.observed.reshape(self.operator.dimsd)
+        lost = float(masked.mean())
+        together = min(float((masked & np.roll(masked, 2, axis)).mean()) for axis in range(masked.ndim)) / lost
+        return lost * float(np.clip((1 - together) / (1 - lost), 0, 1))
+
+    def _cells(self, coefficients: Array, shape: Shape | None) -> Cells:
+        """Return the cells of a filled frame, with as many modes as there are observed entries.
+
+        Margins and holes thin out all modes alike. Specks cost only the weak ones, as free probability gives it.
+        """
+        cells = self._grouping.cells(coefficients if self._tint is None else coefficients / np.sqrt(self._tint))
+        count = cells.count
+        if shape and self._scattered:
+            spectrum = cells.gain / (cells.eps(shape) * cells.tint(shape.beta)[0])
+            x, kept, low, high = (
+                spectrum / shape.precision(cells.laplacian).clip(1e-150),
+                1 - self._scattered,
+                -60.0,
+                0.0,
+            )
+            for _ in range(30):
+                tau = math.exp((low + high) / 2)
+                count = cells.count * tau * (1 + x) / (1 + tau * x)
+                low, high = (
+                    ((low + high) / 2, high) if count.sum() < kept * cells.count.sum() else (low, (low + high) / 2)
+                )
+        return replace(cells, count=count * (self.whitening.dof / count.sum()))
+
+    def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
+        grid, weights, white = self.grid, self.whitening.weights, self._tint is None
+        tapered = y * _taper(self.operator.dimsd) if grid.basis.dims != self.operator.dimsd else y
+        cells = self._cells(
+            grid.basis.forward(grid.embed(tapered if weights is None else tapered * weights, grid.frame)), None
+        )
+        shape = fit_with_colour(cells, self.prior, noise, white)
+        data = Work(y, {})
+        for round_ in range(_ROUNDS):
+            self.settings.report(f"choosing the prior: round {round_ + 1}")
+            system = CanvasSystem(self, self.whitening.coloured(shape.colour), shape.prior(self.prior))
+            cells = self._cells(system.completed(data, cells.eps(shape), 1e-3), shape)
+            better = fit_with_colour(cells, self.prior, noise, white, start=shape)
+            if better.score - likelihood_of(cells, self.prior, shape) < 0.5 + 1e-4 * self.whitening.dof:
+                break
+            if round_ < _ROUNDS - 1:
+                shape = better
+        return [Candidate(system, data, cells.spectrum(shape), cells if white else None, shape)]

@@ -1,0 +1,144 @@
+"""What filters, rules and error bars may ask of an engine.
+
+Everything here is in whitened units: ``B = K* K + eps P`` is the posterior precision when the noise has variance 1, and
+the prior mean is 0. Unknowns and frames are flat.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from specarm._krylov import Settings
+from specarm._schemes import Filter, Share
+from specarm._spectrum import Spectrum
+from specarm._types import Array
+from specarm._whitening import Whitened, Whitening
+from specarm.priors import Prior
+
+if TYPE_CHECKING:
+    from specarm._engines.cells import Cells, Shape
+
+Memory = dict[str, Any]
+"""What an engine leaves with a filter after one read-out, to start the next from."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """B as a map on a grid that holds the unknown, for solvers with constraints."""
+
+    apply: Callable[[Array], Array]
+    centre: Array
+    """The unconstrained minimiser on that grid."""
+    inside: tuple[slice, ...]
+    shape: tuple[int, ...]
+
+
+class System:
+    """One operator, one shape of noise and one shape of prior, factorised once."""
+
+    def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
+        self.whitening, self.prior, self.settings = whitening, prior, settings
+        self.operator = whitening.operator
+        self.is_complex = whitening.parts == 2
+
+    @cached_property
+    def K(self) -> Whitened:
+        """The whitened operator."""
+        return Whitened(self.whitening)
+
+    def shown(self, u: Array) -> Array:
+        """Return the part of a flat unknown that estimates report, on its grid."""
+        return u.reshape(self.operator.dims)[self.operator.window]
+
+    def project(self, y: Array, memory: Memory) -> Any:
+        """Do the work that a frame `y` (m,), not yet whitened, needs once for every eps."""
+        raise NotImplementedError
+
+    def mean(self, data: Any, eps: float, share: Share) -> Array:
+        """Return the estimate (n,) from projected `data` that takes in `share` of each mode."""
+        raise NotImplementedError
+
+    def spectrum(self, data: Any, eps: float) -> Spectrum:
+        """Return the spectrum of projected `data`, accurate for some decades around `eps` at least."""
+        raise NotImplementedError
+
+    def dimension(self, eps: float) -> tuple[float, float]:
+        """Return the effective dimension, trace(B^-1 K* K), and its standard error."""
+        raise NotImplementedError
+
+    def covariance(self, w: Array, eps: float) -> Array:
+        """Return B^-1 w."""
+        raise NotImplementedError
+
+    def quadratic(self, w: Array, eps: float, method: Filter, bias: bool) -> float:
+        """Return the expected squared error of ``<w, estimate>``."""
+        raise NotImplementedError
+
+    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
+        """Return the expected squared error of each `shown` entry, and the relative sampling error of its root."""
+        raise NotImplementedError
+
+    def mean_variance(self, eps: float, method: Filter) -> float:
+        """Return the average of `variance`, as a smooth function of eps."""
+        return float(np.mean(self.variance(eps, method, True)[0]))
+
+    def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:
+        """Draw one error of the estimate, (n,)."""
+        raise NotImplementedError
+
+    def largest_gain(self) -> float:
+        """Return the largest eigenvalue of ``P^-1 K* K``; inf if P is singular."""
+        raise NotImplementedError
+
+    def objective(self, data: Any, eps: float) -> Objective | None:
+        """Return the quadratic form that the mean minimises; None if the prior has no cheap precision."""
+        return None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One shape of prior that the data may favour, with the data projected for it."""
+
+    system: System
+    data: Any
+    spectrum: Spectrum
+    cells: "Cells | None" = None
+    """The same data by spatial frequency, if the engine has them."""
+    shape: "Shape | None" = None
+    """What was fitted to them."""
+
+
+class Engine:
+    """Makes the systems of one model under one shape of noise.
+
+    Attributes
+    ----------
+    name, reason : str
+        Which of "spectral", "matrix-free" and "direct" this is, and why it was chosen.
+    averages : bool
+        Whether further values of eps are so cheap that error bars can be averaged over them.
+    """
+
+    name = reason = ""
+    averages = False
+
+    def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
+        self.whitening, self.prior, self.settings = whitening, prior, settings
+        self.operator = whitening.operator
+
+    def build(self, prior: Prior) -> System:
+        """Factorise the problem for a prior of fixed shape."""
+        raise NotImplementedError
+
+    @cached_property
+    def system(self) -> System:
+        """The system of the model's own prior, which must be of fixed shape."""
+        return self.build(self.prior)
+
+    def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
+        """Return the shapes of prior that explain the frame `y` well, if one mode's noise variance is `noise`."""
+        data = self.system.project(y, memory)
+        return [Candidate(self.system, data, self.system.spectrum(data, 1.0))]

@@ -1,0 +1,88 @@
+"""The grid on which a smoothness prior is diagonal. It holds the unknown, and may be wider."""
+
+from functools import cached_property, reduce
+
+import numpy as np
+import scipy.fft
+
+from specarm._operators import Convolution, Operator
+from specarm._operators.bases import Cosine, Fourier, Transform
+from specarm._types import Array
+
+_GAP = {1: 256, 2: 32, 3: 12}
+
+
+def wraps(operator: Operator) -> bool:
+    """Say whether `operator` is a periodic convolution, or a window on one."""
+    return isinstance(operator, Convolution) and operator.boundary in ("periodic", "unknown")
+
+
+def _canvas_length(scene: int, axes: int) -> int:
+    """Leave a gap after the scene, so that a periodic prior barely ties its two ends together."""
+    gap = min(max(scene if axes == 1 else scene // 4, 8), _GAP[axes])
+    return 1 if scene == 1 else scipy.fft.next_fast_len(scene + gap, real=True)
+
+
+class Grid:
+    """Periodic where the operator wraps, and with reflecting edges and a `margin` otherwise.
+
+    Attributes
+    ----------
+    basis : Transform
+        The eigenvectors of the grid's Laplacian.
+    inside : tuple of slice
+        Where the unknown lies on it.
+    """
+
+    def __init__(self, operator: Operator, is_complex: bool, margin: int = 0) -> None:
+        self._operator, self.basis = operator, Transform(())
+        if isinstance(operator, Convolution) and wraps(operator):
+            shape, margin = operator.dims, 0
+            if operator.boundary == "unknown":
+                shape = tuple(_canvas_length(n, len(shape)) for n in shape)
+            self.basis = Fourier(shape, real=not is_complex)
+        else:
+            self.basis = Cosine(tuple(n + 2 * margin for n in operator.dims))
+        self.inside = tuple(slice(margin, margin + n) for n in operator.dims)
+
+    @cached_property
+    def transfer(self) -> Array:
+        """The transfer function, (modes,), of a wrapping operator: a frame is the leading corner of its output."""
+        A = self._operator
+        assert isinstance(A, Convolution)
+        center = A.center if A.boundary == "periodic" else tuple(k - 1 for k in A.psf.shape)
+        whole = Convolution(A.psf, self.basis.dims, "periodic", center)
+        svd = (whole if self.basis.counts is not None else whole.as_complex()).svd
+        assert svd is not None
+        return svd.values
+
+    @property
+    def frame(self) -> tuple[slice, ...]:
+        """Where a frame of a wrapping operator lies on the grid."""
+        return tuple(slice(0, n) for n in self._operator.dimsd)
+
+    def crop(self, x: Array, part: tuple[slice, ...]) -> Array:
+        """Return a part of the flat grid `x`, flat."""
+        return x.reshape(self.basis.dims)[part].ravel()
+
+    def embed(self, x: Array, part: tuple[slice, ...]) -> Array:
+        """Return a new flat grid that is `x` on a part and 0 elsewhere."""
+        grid = np.zeros(self.basis.dims, x.dtype)
+        grid[part] = x.reshape(grid[part].shape)
+        return grid.ravel()
+
+    @cached_property
+    def columns(self) -> tuple[Array, Array]:
+        """Real eigenvectors cut to the unknown, (n, size), and their eigenvalues of minus the Laplacian, (size,)."""
+        vectors, values = [], []
+        for n, part in zip(self.basis.dims, self.inside, strict=True):
+            rows = np.eye(n)[part]
+            if isinstance(self.basis, Fourier):  # Hartley's basis: cos + sin
+                line: Transform = Fourier((n,), real=False)
+                waves = line.forward(rows)
+                vectors.append(waves.real - waves.imag)
+            else:
+                line = Cosine((n,))
+                vectors.append(line.forward(rows))
+            values.append(line.laplacian)
+        return reduce(np.kron, vectors), reduce(np.add.outer, values).ravel()

@@ -1,0 +1,48 @@
+"""Learning a smoothness prior on a small problem: try a lattice of orders and lengths."""
+
+import math
+from collections.abc import Callable
+
+from specarm._engines.contract import Candidate
+from specarm.priors import Smoothness
+
+_ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_LENGTH_RATIO = 2.5
+_WORTH_A_LOOK = 4.0
+"""Neighbours are tried while the log evidence is within this of the best."""
+
+Point = tuple[int, int]
+
+
+class Lattice:
+    """The shapes that `prior` leaves open, on a grid whose longest side is `extent`."""
+
+    def __init__(self, prior: Smoothness, extent: int, margin: int) -> None:
+        orders = _ORDERS if prior.order is None else (prior.order,)
+        count = max(2, round(math.log(extent) / math.log(_LENGTH_RATIO)) + 1)
+        lengths = (
+            [max(extent, 2) ** (k / (count - 1)) for k in range(count)] if prior.length is None else [prior.length]
+        )
+        self._size = len(orders), len(lengths)
+        self.priors = {
+            (i, j): Smoothness(order, length, margin=margin)
+            for i, order in enumerate(orders)
+            for j, length in enumerate(lengths)
+            if order > 0 or j == 0  # white has no length
+        }
+
+    def search(self, candidate: Callable[[Smoothness], Candidate], noise: float | None, whole: bool) -> list[Candidate]:
+        """Return every point's candidate if `whole`; else spread out from the middle while the evidence is high."""
+        if whole:
+            return [candidate(prior) for prior in self.priors.values()]
+        found: dict[Point, tuple[float, Candidate]] = {}
+        waiting = {(self._size[0] // 2, self._size[1] // 2)}
+        while waiting:
+            for point in sorted(waiting):
+                tried = candidate(self.priors[point])
+                found[point] = float(tried.spectrum.evidence(noise=noise)[0].max()), tried
+            best = max(score for score, _ in found.values())
+            good = [point for point, (score, _) in found.items() if score > best - _WORTH_A_LOOK]
+            near = {(i + a, j + b) for i, j in good for a, b in ((1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1))}
+            waiting = (near & self.priors.keys()) - found.keys()
+        return [tried for _, tried in found.values()]

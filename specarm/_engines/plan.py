@@ -1,0 +1,76 @@
+"""Which engine serves a model, and why."""
+
+from specarm._engines.bidiagonal import BidiagonalEngine
+from specarm._engines.canvas import CanvasEngine, fills_gaps
+from specarm._engines.contract import Engine
+from specarm._engines.dense import DenseEngine
+from specarm._engines.diagonal import DiagonalEngine, own_svd, shares_basis
+from specarm._engines.direct import DirectEngine
+from specarm._engines.grid import Grid
+from specarm._engines.probed import PrecisionEngine
+from specarm._krylov import Settings
+from specarm._operators import Operator
+from specarm._operators.base import MAX_DENSE
+from specarm._whitening import Whitening
+from specarm.priors import Power, Precision, Prior, Smoothness
+
+ENGINES = ("auto", "spectral", "matrix-free", "direct")
+
+_DENSE_SIDE = 8192
+"""The most columns of a prior's factor, and the longest shorter side of a matrix, that is ever factorised."""
+
+# The most operations, as `dense_work` counts them, for which "auto" factorises.
+_WORK_STORED, _WORK_IMPLICIT = 2048**3 * 2, 400**3
+
+
+def _columns(operator: Operator, prior: Prior) -> int:
+    return Grid(operator, False, prior.margin).basis.size if isinstance(prior, Smoothness) else operator.shape[1]
+
+
+def dense_work(operator: Operator, prior: Prior) -> float:
+    """Return roughly the operations of one dense factorisation; inf past the limits on its size."""
+    m, n = operator.shape[0], _columns(operator, prior)
+    side = min(m, n) if isinstance(prior, Power) else n
+    return (
+        float(m * n * min(m, n) + side**2 * min(m, n)) / 2
+        if m * n <= MAX_DENSE and side <= _DENSE_SIDE
+        else float("inf")
+    )
+
+
+def require_dense(operator: Operator, prior: Prior, name: str) -> None:
+    """Raise unless the problem is small enough to be written out as matrices."""
+    if dense_work(operator, prior) == float("inf") or (name == "direct" and _columns(operator, prior) > _DENSE_SIDE):
+        raise ValueError(
+            f"engine={name!r} would have to factorise a {operator.shape[0]} x {operator.shape[1]} problem, past its limit "
+            f"of {_DENSE_SIDE} unknowns and {MAX_DENSE} entries; use engine='auto' or 'matrix-free'"
+        )
+
+
+def plan(name: str, whitening: Whitening, prior: Prior, settings: Settings) -> Engine:
+    """Return the engine called `name`, or for "auto" the one that should be quickest."""
+    engine, reason = _choose(name, whitening, prior, settings)
+    engine.reason = reason if name == "auto" else f"it was asked for; {reason}"
+    return engine
+
+
+def _choose(name: str, whitening: Whitening, prior: Prior, settings: Settings) -> tuple[Engine, str]:
+    A, arguments = whitening.operator, (whitening, prior, settings)
+    if name == "direct":
+        require_dense(A, prior, name)
+        return DirectEngine(*arguments), "it solves dense least squares"
+    affordable = dense_work(A, prior) <= (_WORK_STORED if A.explicit else _WORK_IMPLICIT)
+    if name != "matrix-free":
+        stored = A.explicit and affordable and whitening.plain and isinstance(prior, Power)
+        svd = own_svd(whitening) if (stored or not A.explicit) and not A.real_domain else None
+        if svd and shares_basis(svd, whitening, prior):
+            return DiagonalEngine(svd, *arguments), "the operator, the noise and the prior share one basis"
+        if affordable or name == "spectral":
+            require_dense(A, prior, name)
+            return DenseEngine(*arguments), "a dense generalised SVD is affordable"
+    why = "" if name == "matrix-free" else "no basis is shared and the problem is too large to factorise, so "
+    if fills_gaps(whitening, prior):
+        return CanvasEngine(*arguments), why + "conjugate gradients fill in what the frame does not cover"
+    if isinstance(prior, Smoothness | Precision):
+        return PrecisionEngine(*arguments), why + "conjugate gradients run on the posterior's precision"
+    return BidiagonalEngine(*arguments), why + "Krylov methods run on the whitened operator"

@@ -1,0 +1,141 @@
+"""Choosing the prior for conjugate gradients, where no spectrum is known.
+
+A solve for the data and one for a random probe give the evidence's exact gradient, band of frequencies by band. A small
+diagonal problem with that same gradient is then fitted in full, and its optimum is where the next solves are made.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from specarm._engines.canvas import tapered_cells
+from specarm._engines.cells import Cells, Shape, fit, fit_with_colour
+from specarm._engines.contract import Candidate, Engine, Memory
+from specarm._engines.coordinates import Coordinates
+from specarm._engines.precision import PrecisionSystem, probe_count
+from specarm._operators import Convolution
+from specarm._types import Array
+from specarm.priors import Prior, Smoothness
+
+_ROUNDS, _SETTLED, _REACH = 25, 0.15, math.log(1e3)
+_DATA_RTOL, _PROBE_RTOL = 3e-3, 5e-2
+
+
+class PrecisionEngine(Engine):
+    """The matrix-free engine for `Smoothness` and `Precision` priors."""
+
+    name = "matrix-free"
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        """The working coordinates, which every shape of prior shares."""
+        return Coordinates(self.whitening, self.prior)
+
+    def build(self, prior: Prior) -> PrecisionSystem:
+        return PrecisionSystem(self.coordinates, self.whitening, prior, self.settings)
+
+    @cached_property
+    def _bands(self) -> tuple[Array, Array, Array]:
+        """The band of each working coordinate, and each band's number of modes and Laplacian eigenvalues' spread."""
+        coordinates = self.coordinates
+        if not isinstance(self.prior, Smoothness):
+            return np.zeros(coordinates.space.size, np.intp), np.array([float(self.operator.domain.size)]), 0.0
+        laplacian = coordinates.basis.laplacian
+        octaves = np.floor(-1.5 * np.log2((laplacian / 16).clip(1e-30)) + 0.37)
+        band = np.unique(octaves, return_inverse=True)[1]
+        return coordinates.spread(band), np.bincount(band, coordinates.basis.counts), coordinates.spread(laplacian)
+
+    def _by_band(self, a: Array, b: Array) -> Array:
+        if len(self._bands[1]) == 1:
+            return np.array([self.coordinates.space.dot(a, b)])
+        return np.bincount(self._bands[0], (a.conj() * b).real)
+
+    def _first_guess(self, y: Array, noise: float | None) -> Shape:
+        prior, extent = self.prior, max(self.operator.dims)
+        order = 0.0 if not isinstance(prior, Smoothness) else 1.5 if prior.order is None else prior.order
+        length = (prior.length or max(extent / 8, 1.0)) if isinstance(prior, Smoothness) else 1.0
+        shape = Shape(1.0, order, length, noise or 1.0)
+        with np.errstate(divide="ignore"):
+            gain = self.coordinates.symbol / self.build(shape.prior(prior)).precision
+        gain = gain[np.isfinite(gain) & (gain > 0)]
+        if gain.size == 0:
+            raise ValueError("the operator is zero on every observed entry, so no alpha can be chosen")
+        return replace(shape, eps=float(np.quantile(gain, 0.9)))  # the strongest tenth of the modes is resolved
+
+    def _measure(self, system: PrecisionSystem, y: Array, shape: Shape, memory: Memory) -> tuple[Cells, Array]:
+        """Return cells whose evidence has the true one's gradient at `shape`, and each band's weight in that gradient."""
+        coordinates, space, eps = self.coordinates, self.whitening.space, shape.eps
+        c = system.working_mean(system.project(y, memory), eps, _DATA_RTOL)
+        residual = self.whitening.apply(y) - coordinates.forward(c)
+        misfit, energy = space.dot(residual, residual), eps * self._by_band(c, system.penalty(c)).clip(0)
+        rng, starts = np.random.default_rng(0), memory.setdefault("probes", {})
+        taken = spread = where = weight = np.zeros(len(energy))
+        count = 0
+        while count == 0 or count < probe_count(taken.sum() / count):
+            rhs = coordinates.adjoint(space.signs(rng, system.is_complex))
+            start = starts.get(count)
+            starts[count] = x = system.solve(
+                rhs, eps, _PROBE_RTOL, start if start is not None and start.dtype == rhs.dtype else None
+            )
+            penalty = eps * system.penalty(x)
+            taken, spread = taken + self._by_band(rhs, x), spread + self._by_band(x, penalty)
+            where, weight = where + self._by_band(x, penalty * self._bands[2]), weight + self._by_band(x, penalty)
+            count += 1
+        # A band acts as `modes` equal modes that each take in the share f: taken = modes f, spread = modes f (1 - f).
+        spread = (spread / count).clip(1e-300)
+        taken = np.maximum(taken / count, spread).clip(max=self._bands[1] * (1 - 1e-9))
+        share = np.maximum(1 - spread / taken, taken / self._bands[1]).clip(1e-12, 1 - 1e-9)
+        dof = self.whitening.dof
+        taken *= min(1, (dof - 0.5) / taken.sum())
+        for lift in [0, *np.geomspace(1e-9, 1 - 1e-9, 120)]:  # until the bands claim no more than the frame holds
+            f = share + lift * (1 - share)
+            rest_count, rest_power = dof - (taken / f).sum(), misfit - (energy * (1 - f) / f).sum()
+            if rest_count >= 0 and rest_power >= 0:
+                break
+        laplacian = where / weight.clip(1e-300)
+        gain = eps * shape.precision(laplacian) * f / (1 - f)
+        rows = gain, laplacian, taken / f, energy / (f * (1 - f))
+        rest = 0.0, 1.0, max(rest_count, 0), max(rest_power, 0)
+        cells = Cells(*map(np.append, rows, rest), self.whitening.parts, max(self.operator.dims))  # type: ignore[call-arg,misc]
+        return cells, np.append(taken * f, 0)
+
+    def _with_colour(self, y: Array, noise: float | None) -> "PrecisionEngine":
+        """Return the engine for the noise's colour, which a convolution's tapered spectrum shows."""
+        A, whitening = self.operator, self.whitening
+        if noise is not None or not (whitening.plain and self.prior.learned and isinstance(A, Convolution)):
+            return self
+        colour = fit_with_colour(tapered_cells(A, y), self.prior, None, white=True).colour
+        return PrecisionEngine(whitening.coloured(colour), self.prior, self.settings) if colour else self
+
+    def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
+        return self._with_colour(y, noise)._iterate(y, noise, memory)
+
+    def _iterate(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
+        shape = memory.get("shape") or self._first_guess(y, noise)
+        if "shape" in memory and noise:  # the prior's variance carries over; the noise has fallen since
+            shape = replace(shape, eps=shape.eps * noise / shape.noise, noise=noise)
+        for round_ in range(_ROUNDS):
+            self.settings.report(f"choosing the prior: round {round_ + 1}")
+            cells, weight = self._measure(self.build(shape.prior(self.prior)), y, shape, memory)
+            guess = noise or float(cells.spectrum(shape).evidence(np.array(shape.eps))[1])
+            best = fit(cells, self.prior, noise, start=replace(shape, noise=guess))
+            change = np.log(best.eps / shape.eps) + _log_ratio(best, shape, cells.laplacian)
+            size = math.sqrt(float(np.average(change**2, weights=weight + 1e-300)))
+            settled = size < _SETTLED * (1 + round_ / 5) or weight.sum() < 1e-6
+            shape = best if size < _REACH else _between(shape, best, _REACH / size)
+            if settled:
+                break
+        memory["shape"] = shape
+        system = self.build(shape.prior(self.prior))
+        return [Candidate(system, system.project(y, memory), cells.spectrum(shape, floor=shape.eps / 30))]
+
+
+def _log_ratio(a: Shape, b: Shape, laplacian: Array) -> Array:
+    return np.log(a.precision(laplacian).clip(1e-300) / b.precision(laplacian).clip(1e-300))
+
+
+def _between(a: Shape, b: Shape, part: float) -> Shape:
+    length = a.length if a.length == b.length else a.length ** (1 - part) * b.length**part
+    return Shape(a.eps ** (1 - part) * b.eps**part, a.order + part * (b.order - a.order), length, b.noise)
