@@ -1,1 +1,67 @@
-"""Linear inverse problems whose measurements repeat or stream."""
+"""Reconstructions with error bars for linear inverse problems whose measurements repeat or stream.
+
+`solve` does it in one call; `NonStationaryARM` and `StationaryARM` take frames as they arrive.
+"""
+
+import importlib
+from types import ModuleType
+
+from specarm import noise, priors
+from specarm._diagnostics import Diagnostics
+from specarm._errors import ConvergenceError, ModelWarning
+from specarm._estimate import Estimate
+from specarm._model import Model
+from specarm._nonnegative import nonnegative
+from specarm._operators import (
+    SVD,
+    Convolution,
+    Dense,
+    Diagonal,
+    Kronecker,
+    Operator,
+    SecondAntiderivative,
+    as_operator,
+    from_svd,
+)
+from specarm._rules import RULES, Curve
+from specarm._stream.checkpoint import load
+from specarm._stream.nonstationary import NonStationaryARM, solve
+from specarm._stream.stationary import StationaryARM
+from specarm._threads import get_threads, set_threads
+
+__all__ = [
+    "RULES",
+    "SVD",
+    "ConvergenceError",
+    "Convolution",
+    "Curve",
+    "Dense",
+    "Diagnostics",
+    "Diagonal",
+    "Estimate",
+    "Kronecker",
+    "Model",
+    "ModelWarning",
+    "NonStationaryARM",
+    "Operator",
+    "SecondAntiderivative",
+    "StationaryARM",
+    "as_operator",
+    "drift",
+    "from_svd",
+    "get_threads",
+    "load",
+    "noise",
+    "nonnegative",
+    "priors",
+    "problems",
+    "set_threads",
+    "solve",
+    "theory",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("drift", "plot", "problems", "theory"):  # imported on first use, to keep `import specarm` quick
+        return importlib.import_module(f"specarm.{name}")
+    raise AttributeError(f"module 'specarm' has no attribute {name!r}")

@@ -1,0 +1,304 @@
+"""The result of a read-out. The mean is ready; all else is computed when first asked for, and never changes."""
+
+import math
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from specarm._checks import flat_on_grid, positive
+from specarm._diagnostics import Diagnostics
+from specarm._errors import ModelWarning
+from specarm._evidence import Component
+from specarm._forecast import Time, time_to
+from specarm._operators.arrays import as_numbers
+from specarm._rules import Curve, apply_rule, rule_name
+from specarm._schemes import Filter, History, tikhonov
+from specarm._selection import Choice, residual_correlation
+from specarm._stream.reading import Reading
+from specarm._types import Array, Seed
+from specarm.priors import Prior
+
+
+def _frozen(array: Array) -> Array:
+    array = np.ascontiguousarray(array)
+    array.flags.writeable = False
+    return array
+
+
+class Estimate:
+    """A reconstruction with its error bars. Get one from `solve` or from a filter's ``estimate()``.
+
+    Error bars are the root of the expected squared error if the truth is drawn from the prior. For Tikhonov's method
+    that is the posterior's standard deviation. Where the evidence leaves alpha, order or length open, they are averaged
+    over these, about `mean`.
+
+    Attributes
+    ----------
+    mean : ndarray
+        The reconstruction, on the operator's `dims`; with an unknown boundary, on the frame's grid. Read-only.
+    alpha : float
+        The scale of the prior's precision.
+    count, time : int, float
+        The number of frames, and their total duration.
+    model : Model
+    """
+
+    def __init__(self, reading: Reading, choice: Choice, method: Filter, unknown: Array, alpha: float | None) -> None:
+        self._reading, self._choice, self._method, self._unknown = reading, choice, method, unknown
+        self._system = choice.best.system
+        self.model, self.count, self.time = reading.model, reading.count, reading.time
+        self.mean = _frozen(self._system.shown(unknown))
+        self.alpha = choice.best.eps / self._eps_per_alpha if alpha is None else alpha
+        self._stds: dict[bool, tuple[Array, float]] = {}
+
+    def _warn(self) -> "Estimate":
+        """Issue what has been found wrong. With alpha and the noise both given, nothing has been looked for yet."""
+        looked = self._choice.rule != "given" or self.model.noise_level is None
+        for text in self._choice.warnings + (self._reading.steadiness.warnings if looked else ()):
+            warnings.warn(text, ModelWarning, stacklevel=3)
+        return self
+
+    @property
+    def _eps_per_alpha(self) -> float:
+        return self.model.eps_per_alpha(self._choice.level, self._reading.exposure)
+
+    @property
+    def prior(self) -> Prior:
+        """The prior's shape, with a learned order and length filled in."""
+        return self._system.prior
+
+    @property
+    def noise_std(self) -> Any:
+        """The standard deviation of an entry of one frame at ``dt = 1``: a float, or an array if it varies."""
+        if self.model.noise_std is not None:
+            return self.model.noise_std
+        return self._choice.level * self._reading.relative_std
+
+    @cached_property
+    def _observed(self) -> Array:
+        observed = self._reading.whitening.observed
+        return self._reading.frame if observed is None else np.where(observed, self._reading.frame, np.nan)
+
+    @property
+    def data(self) -> Array:
+        """The time-weighted mean frame, on `dimsd`; NaN where an entry was never observed."""
+        return _frozen(self._observed.reshape(self.model.operator.dimsd))
+
+    @cached_property
+    def predicted(self) -> Array:
+        """The frame that the estimate and the fitted baseline give, on `dimsd`."""
+        frame = self.model.operator._matvec(self._unknown)
+        frame = frame + self._system.whitening.fitted_baseline(self._reading.frame - frame)
+        return _frozen(frame.reshape(self.model.operator.dimsd))
+
+    @property
+    def residual(self) -> Array:
+        """`data` less `predicted`."""
+        return self.data - self.predicted
+
+    @cached_property
+    def _dimension(self) -> tuple[float, float]:
+        return self._system.dimension(self._choice.best.eps)
+
+    @property
+    def effective_dimension(self) -> float:
+        """The number of modes that the data determine, rather than the prior."""
+        return self._dimension[0]
+
+    @property
+    def effective_dimension_error(self) -> float:
+        """Its standard error: 0 unless it comes from random probes."""
+        return self._dimension[1]
+
+    def _shift(self, part: Component) -> Array:
+        """Return how far a component's mean lies from ours, (n,)."""
+        if len(self._choice.components) == 1:
+            return 0 * self._unknown
+        origin = 0 if self._reading.origin is None else self._reading.origin
+        return part.system.mean(part.data, part.eps, self._method.share) + origin - self._unknown
+
+    def _parts(self, bias: bool) -> list[Component]:
+        return self._choice.components if bias else [self._choice.best]
+
+    def _std(self, bias: bool) -> tuple[Array, float]:
+        if bias not in self._stds:
+            total, error, parts = 0.0, 0.0, self._parts(bias)
+            for part in parts:
+                variance, part_error = part.system.variance(part.eps, self._method, bias)
+                spread = np.abs(part.system.shown(self._shift(part))) ** 2 if len(parts) > 1 else 0
+                total, error = total + part.weight * (part.noise * variance + spread), error + part.weight * part_error
+            self._stds[bias] = _frozen(np.sqrt(total)), error
+        return self._stds[bias]
+
+    def std(self, bias: bool = True) -> Array:
+        """Return the error bar of each entry of `mean`.
+
+        Parameters
+        ----------
+        bias : bool
+            False leaves out what the data cannot resolve, and gives only the scatter that the noise causes.
+        """
+        return self._std(bool(bias))[0]
+
+    @property
+    def std_error(self) -> float:
+        """The rms relative error of `std()`: 0 unless it comes from random samples."""
+        return self._std(True)[1]
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper ends within which each entry lies with probability `level`.
+
+        For a complex unknown they bound the real and the imaginary part separately.
+        """
+        if not positive(level, "level") < 1:
+            raise ValueError(f"level is a probability between 0 and 1, such as 0.95; got {level!r}")
+        half = ndtri(0.5 + level / 2) * self.std() * ((1 + 1j) / math.sqrt(2) if self._system.is_complex else 1)
+        return self.mean - half, self.mean + half
+
+    def sample(self, count: int = 1, rng: Seed = None) -> Array:
+        """Draw `count` unknowns that the data allow, of shape ``(count, *mean.shape)``."""
+        if not isinstance(count, Integral) or count < 0:
+            raise ValueError(f"count must be a whole number, 0 or more; got {count!r}")
+        rng, parts = np.random.default_rng(rng), self._choice.components
+        samples = np.empty((count, *self.mean.shape), self.mean.dtype)
+        for sample, index in zip(
+            samples, rng.choice(len(parts), count, p=[part.weight for part in parts]), strict=True
+        ):
+            part = parts[index]
+            error = math.sqrt(part.noise) * part.system.draw(part.eps, self._method, True, rng)
+            # Either sign of the shift keeps the samples centred on `mean`, with the variance that `std` reports.
+            sample[...] = self.mean + part.system.shown(error + rng.choice([-1, 1]) * self._shift(part))
+        return samples
+
+    def _weights(self, weights: Any) -> Array:
+        """Return the conjugate of a functional's weights, on the whole flat unknown."""
+        weights = flat_on_grid(as_numbers(weights, "weights"), self.mean.shape, "weights")
+        if weights.dtype.kind == "c" and not self._system.is_complex:
+            raise ValueError(
+                "the unknown is real, so the weights must be too; take their real and imaginary parts in turn"
+            )
+        whole = np.zeros(self._unknown.size, self._unknown.dtype)
+        self._system.shown(whole)[...] = weights.conj().reshape(self.mean.shape)
+        return whole
+
+    def functional(self, weights: Any) -> tuple[Any, float]:
+        """Return ``sum(weights * mean)`` and its error bar: an area, a flux, or one entry less another.
+
+        Parameters
+        ----------
+        weights : array_like
+            Of the shape of `mean`.
+        """
+        w = self._weights(weights)
+        variance = sum(
+            part.weight
+            * (
+                part.noise * part.system.quadratic(w, part.eps, self._method, True)
+                + abs(np.vdot(w, self._shift(part))) ** 2
+            )
+            for part in self._choice.components
+        )
+        return np.vdot(w, self._unknown).item(), math.sqrt(variance)
+
+    def _falling(self, weights: Any) -> Any:
+        """Return the error bar as a function of the total time over the present one."""
+        w, choice = None if weights is None else self._weights(weights), self._choice
+        stuck = choice.misfit / choice.best.noise
+
+        def variance(factor: float) -> float:
+            fall, method, total = stuck + (1 - stuck) / factor, self._method.later(factor), 0.0
+            for part in choice.components:
+                system, eps = part.system, part.eps * fall
+                unit = system.mean_variance(eps, method) if w is None else system.quadratic(w, eps, method, True)
+                total += part.weight * part.noise * fall * unit
+            return total
+
+        now = math.sqrt(float(np.mean(self.std() ** 2))) if w is None else self.functional(weights)[1]
+        present = variance(1.0) or 1.0
+        return lambda factor: now if factor == 1 else now * math.sqrt(variance(factor) / present)
+
+    def forecast(self, times: Any, weights: Any = None) -> Array:
+        """Return the rms error bar, or that of the functional with `weights`, at each of the total `times`.
+
+        The prior and the noise are taken to stay as they are now.
+        """
+        std_at = self._falling(weights)
+        return np.reshape([std_at(positive(t, "each time") / self.time) for t in np.ravel(times)], np.shape(times))[()]
+
+    def time_to(self, std: float, weights: Any = None) -> Time:
+        """Return the total time at which the rms error bar, or that of the functional with `weights`, reaches `std`.
+
+        The result is a float in the units of `dt`, and is below `time` if that has already happened. It is inf if
+        there is a floor above `std`, and then its `reason` says what sets it.
+        """
+        cause = "the data do not see part of the unknown (a null space), so the prior alone bounds the error there"
+        if self._choice.misfit:
+            cause = "the model does not fit the data, and model error does not average out"
+        elif isinstance(self._method, History):
+            cause = "the stationary filter's fixed gain keeps its variance at half the prior's"
+        reach = 1e12 if self._choice.engine.averages else 1e6
+        return time_to(self._falling(weights), self.time, positive(std, "std"), reach, cause)
+
+    def curve(self, rule: str | None = None) -> Curve:
+        """Return what a rule looks at, against alpha and under the chosen prior; by default the rule that was used."""
+        name = rule_name(rule or ("evidence" if self._choice.rule == "given" else self._choice.rule))
+        fitted = name == "evidence" and self._reading.level is None
+        share = tikhonov if isinstance(self._method, History) else self._method.share
+        curve = apply_rule(name, self._choice.spectrum, None if fitted else self._choice.best.noise, share)
+        return replace(curve, alpha=curve.alpha / self._eps_per_alpha, best=curve.best / self._eps_per_alpha)
+
+    def picard(self) -> tuple[Array, Array]:
+        """Return falling singular values and the size of the data's coefficient on each, for a Picard plot.
+
+        Both are in units of the mean frame's noise, and the singular values include the prior's standard deviation:
+        data that follow the model lie near ``sqrt(1 + s^2)``. Large problems give one rms value for each group of modes.
+        """
+        gain, power = self._choice.spectrum.per_mode()
+        return np.sqrt(gain / self._choice.best.eps), np.sqrt(power / self._choice.best.noise)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """How the estimate was reached, and how well the model fits. Print it."""
+        reading, choice, whitening = self._reading, self._choice, self._system.whitening
+        residual = whitening.apply(reading.frame - self.predicted.ravel())
+        noise, steadiness = reading.variance(choice.level), reading.steadiness
+        spectrum = choice.rough_spectrum
+        used = (
+            spectrum.free + float(spectrum.dimension(np.array(choice.best.eps)))
+            if spectrum
+            else self.effective_dimension
+        )
+        dof = max(whitening.dof - used, 1e-9)
+        chi2 = whitening.space.dot(residual, residual) / (noise * dof)
+        found = choice.warnings + steadiness.warnings
+        if choice.rule == "given" and chi2 > 1.5 + 8 / math.sqrt(dof) and not isinstance(self._method, History):
+            found += (
+                f"The residual is {math.sqrt(chi2):.3g} times the noise: alpha is too large, or the model does not fit.",
+            )
+        tinted = whitening.correlation is not reading.whitening.correlation
+        return Diagnostics(
+            engine=choice.engine.name,
+            reason=choice.engine.reason,
+            rule=choice.rule,
+            prior=repr(self.prior),
+            noise=reading.noise_note + ("; it is correlated between entries" if tinted else ""),
+            reduced_chi2=chi2,
+            residual_correlation=residual_correlation(reading, residual)[0],
+            rule_disagreement=choice.disagreement,
+            frame_correlation=steadiness.correlation,
+            drift=steadiness.drift,
+            outliers=steadiness.outliers,
+            model_error=math.sqrt(choice.misfit / noise),
+            warnings=found,
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Estimate(shape={self.mean.shape}, frames={self.count}, alpha={self.alpha:.4g}, prior={self.prior!r}, "
+            f"noise_std={np.sqrt(np.nanmean(np.square(self.noise_std))):.4g}, engine={self._choice.engine.name!r})"
+        )

@@ -1,0 +1,246 @@
+"""The statement of a problem: operator, noise and prior. It holds no data."""
+
+from collections.abc import Callable
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from specarm._checks import flat_on_grid, one_of, positive
+from specarm._engines.contract import Engine
+from specarm._engines.dense import factor
+from specarm._engines.grid import Grid
+from specarm._engines.plan import ENGINES, plan, require_dense
+from specarm._krylov.settings import MAXITER, Settings
+from specarm._operators import Diagonal, Operator, as_operator
+from specarm._operators.arrays import as_numbers
+from specarm._symmetric import as_symmetric
+from specarm._types import Array
+from specarm._whitening import Whitened, Whitening
+from specarm.noise import Stationary
+from specarm.priors import Covariance, Power, Precision, Prior, Smoothness
+
+
+class Model:
+    """A linear inverse problem ``y = A u + noise``. Factorisations are kept here, so reuse it for further data.
+
+    Parameters
+    ----------
+    A : array_like, sparse matrix or operator, shape (m, n)
+        Anything that `as_operator` takes.
+    noise_std : float or array_like, optional
+        The standard deviation of one entry of a frame at ``dt = 1``, in the data's units: one number, or one for each
+        entry. For complex frames it is the root of ``E |noise|^2``. With neither this nor `noise_cov`, the noise is
+        estimated from the repeats, or from a single frame by the evidence.
+    noise_cov : array_like, operator or `noise.Stationary`, optional
+        The noise's covariance at ``dt = 1``, (m, m).
+    prior : Prior, optional
+        One of `specarm.priors`. The default is ``Smoothness()``, whose order and length are learned.
+    baseline : array_like of shape (m, k), optional
+        Columns that are fitted to the frame without penalty, such as a constant and a slope.
+    mask : array_like of bool, optional
+        True marks an entry of the frame to ignore, as in `numpy.ma`.
+    engine : {"auto", "spectral", "matrix-free", "direct"}
+        "auto" is spectral if operator, noise and prior share a fast basis, or if a dense SVD is quick; otherwise it is
+        matrix-free. "direct" is a slow, independent reference.
+    rtol : float
+        The relative error that the matrix-free engine allows in the mean.
+    maxiter : int, optional
+        The most steps of one matrix-free solve; 20,000 by default.
+    progress : bool or callable, optional
+        True prints how a long solve is getting on to standard error. A callable receives each line instead.
+    """
+
+    def __init__(
+        self,
+        A: Any,
+        noise_std: Any = None,
+        noise_cov: Any = None,
+        prior: Prior | None = None,
+        baseline: Any = None,
+        mask: Any = None,
+        engine: str = "auto",
+        *,
+        rtol: float = 1e-6,
+        maxiter: int | None = None,
+        progress: Callable[[str], object] | bool | None = None,
+    ) -> None:
+        self.operator = A = as_operator(A)
+        self.engine = one_of(engine, ENGINES, "engine")
+        if maxiter is not None and (not isinstance(maxiter, Integral) or maxiter < 1):
+            raise ValueError(f"maxiter must be a whole number of at least 1; got {maxiter!r}")
+        if not positive(rtol, "rtol") < 1:
+            raise ValueError(f"rtol must be below 1; got {rtol!r}")
+        self.settings = Settings(float(rtol), MAXITER if maxiter is None else int(maxiter), progress)
+        self.prior = _checked_prior(Smoothness() if prior is None else prior, A)
+        self.prior_mean = _prior_mean(self.prior.mean, A)
+        self.mask = None if mask is None else _checked_mask(mask, A)
+        self.baseline = None if baseline is None else _checked_baseline(baseline, A)
+        self._read_noise(noise_std, noise_cov)
+        if engine == "direct":
+            require_dense(A, self.prior, engine)
+        self._engines: tuple[Engine, ...] = ()
+        self._whitenings: dict[bool, Whitening] = {}
+        self._check_types()
+        self.whitening(False).dof  # noqa: B018 (raises now if nothing is left to fit)
+
+    def _read_noise(self, std: Any, cov: Any) -> None:
+        """Set `noise_std`, and split the noise into an overall `noise_level`, weights and a correlation."""
+        A = self.operator
+        if std is not None and cov is not None:
+            raise ValueError("give noise_std or noise_cov, not both")
+        self.noise_cov: Any = None
+        if isinstance(cov, Stationary):
+            if cov.autocovariance.ndim != len(A.dimsd):
+                raise ValueError(f"the noise's autocovariance needs one axis for each of the frame's {A.dimsd}")
+            self.noise_cov, std = cov, cov.variance**0.5
+        elif cov is not None:
+            self.noise_cov = as_symmetric(cov, "noise_cov")
+            if self.noise_cov.shape[0] != A.shape[0]:
+                raise ValueError(f"noise_cov has shape {self.noise_cov.shape}, but a frame has {A.shape[0]} entries")
+            if isinstance(self.noise_cov, Diagonal):
+                self.noise_cov, std = None, np.sqrt(self.noise_cov.values.real).ravel()
+        self.noise_std: Any = None
+        self.noise_level: float | None = None
+        self._weights = None if self.mask is None else (~self.mask).astype(float)
+        if isinstance(self.noise_cov, Operator):
+            self.noise_std, self.noise_level = _rms_diagonal(self.noise_cov), 1.0
+        elif std is not None and np.ndim(std) == 0:
+            self.noise_std = self.noise_level = positive(std, "noise_std")
+        elif std is not None:
+            self._read_entries(std)
+
+    def _read_entries(self, std: Any) -> None:
+        std = flat_on_grid(np.array(np.ma.filled(std, np.nan), dtype=float), self.operator.dimsd, "noise_std")
+        used = np.ones(std.size, bool) if self.mask is None else ~self.mask
+        if not (np.isfinite(std[used]) & (std[used] > 0)).all():
+            raise ValueError("noise_std must be positive and finite at every entry; use mask= for entries to ignore")
+        self.noise_std, self.noise_level = std.reshape(self.operator.dimsd), float(std[used].min())
+        self.noise_std.flags.writeable = False
+        if np.ptp(std[used]) > 0:
+            self._weights = np.divide(self.noise_level, std, out=np.zeros(std.size), where=used)
+
+    def _check_types(self) -> None:
+        own = [self.prior_mean, getattr(self.prior, "operator", None)]
+        parts = [self.operator, self.baseline, self.noise_cov, *own]
+        self.is_complex = any(getattr(part, "dtype", None) == np.complex128 for part in parts)
+        if self.operator.real_domain and any(getattr(part, "dtype", None) == np.complex128 for part in own):
+            raise ValueError("this operator takes real unknowns only, so the prior must be real")
+
+    def whitening(self, is_complex: bool) -> Whitening:
+        """Return the noise's shape as far as the model states it, for real or complex frames."""
+        is_complex = is_complex or self.is_complex
+        if is_complex not in self._whitenings:
+            whitening = Whitening(self.operator, is_complex, self._weights, self.noise_cov, self.baseline)
+            self._whitenings[is_complex] = whitening
+        return self._whitenings[is_complex]
+
+    def engine_for(self, whitening: Whitening) -> Engine:
+        """Return the engine for this shape of noise. The last two are kept, with their factorisations."""
+        for engine in self._engines:
+            if engine.whitening.same_as(whitening):
+                return engine
+        engine = plan(self.engine, whitening, self.prior, self.settings)
+        self._engines = (engine, *self._engines[:1])
+        return engine
+
+    @cached_property
+    def prior_frame(self) -> Array:
+        """The frame that the prior mean would give, (m,); None without one."""
+        return None if self.prior_mean is None else self.operator._matvec(self.prior_mean)
+
+    def eps_per_alpha(self, level: Array, time: float) -> Array:
+        """Return the weight of the prior against the mean frame after `time`, at alpha = 1 and this `noise_level`."""
+        return level ** (2 + 2 * (self.prior.p if isinstance(self.prior, Power) else 0)) / time
+
+    def require_fixed_prior(self, what: str) -> None:
+        """Raise if the prior's shape is still to be learned, naming `what` needs it fixed."""
+        if self.prior.learned:
+            raise ValueError(
+                f"{what} means something only beside a prior of fixed shape, and this one's is still to be learned. "
+                "Pass prior=priors.Power(0) for plain Tikhonov, or priors.Smoothness(order, length) with both given."
+            )
+
+    def whitened(self) -> Operator:
+        """Return ``K = Sigma^(-1/2) A``, with masked entries zeroed and the baseline projected out."""
+        if self.noise_level is None:
+            raise ValueError("this needs the noise: give the Model noise_std= or noise_cov=")
+        whitening = self.whitening(False)
+        return (self.operator if whitening.plain and not whitening.split else Whitened(whitening)) / self.noise_level
+
+    def prior_covariance(self) -> Array:
+        """Return Omega as a dense (n, n) matrix."""
+        self.require_fixed_prior("a prior covariance")
+        require_dense(self.operator, self.prior, "direct")
+        grid = Grid(self.operator, self.is_complex, self.prior.margin) if isinstance(self.prior, Smoothness) else None
+        root = factor(self.prior, grid, self.whitened().todense() if isinstance(self.prior, Power) else None)
+        if root.free.any():
+            raise ValueError("this prior leaves some directions unpenalised, so it has no covariance")
+        return (root.vectors * root.scales**2) @ root.vectors.conj().T
+
+    def __repr__(self) -> str:
+        noise = (
+            "estimated"
+            if self.noise_level is None
+            else f"{self.noise_std:.4g}"
+            if np.ndim(self.noise_std) == 0
+            else "per entry"
+        )
+        parts = [
+            repr(self.operator),
+            f"noise={noise if self.noise_cov is None else 'correlated'}",
+            f"prior={self.prior!r}",
+        ]
+        parts += [] if self.baseline is None else [f"baseline={self.baseline.shape[1]} columns"]
+        parts += [] if self.mask is None else [f"mask={np.count_nonzero(self.mask)} entries"]
+        return f"Model({', '.join(parts)}, engine={self.engine!r})"
+
+
+def _checked_prior(prior: Prior, A: Operator) -> Prior:
+    if not isinstance(prior, Smoothness | Power | Covariance | Precision):
+        raise TypeError(f"prior must be an instance of a class in specarm.priors, such as Power(0); got {prior!r}")
+    if isinstance(prior, Covariance | Precision) and prior.operator.shape[0] != A.shape[1]:
+        raise ValueError(f"the prior has shape {prior.operator.shape}, but the unknown has the grid {A.dims}")
+    return prior
+
+
+def _prior_mean(mean: Array, A: Operator) -> Array:
+    """Return the prior mean on the whole flat unknown; one for the reported window is continued past its edges."""
+    if mean is None:
+        return None
+    if mean.ndim == 0:
+        return np.full(A.shape[1], mean.item())
+    window = tuple(part.stop - part.start for part in A.window)
+    if mean.shape in (window, (np.prod(window),)):
+        margins = [(part.start, n - part.stop) for part, n in zip(A.window, A.dims, strict=True)]
+        mean = np.pad(mean.reshape(window), margins, mode="edge")
+    return flat_on_grid(mean, A.dims, "the prior's mean")
+
+
+def _checked_mask(mask: Any, A: Operator) -> Array:
+    mask = np.array(mask)
+    if mask.dtype.kind not in "biu" or not np.isin(mask, (0, 1)).all():
+        raise TypeError(f"mask must be an array of bool, with True at entries to ignore; got values of {mask.dtype}")
+    mask = flat_on_grid(mask.astype(bool), A.dimsd, "mask")
+    if mask.all():
+        raise ValueError("mask hides every entry; True marks an entry to ignore, as in numpy.ma")
+    return mask if mask.any() else None
+
+
+def _checked_baseline(baseline: Any, A: Operator) -> Array:
+    columns = as_numbers(baseline, "baseline", private=True)
+    if columns.shape not in (A.dimsd, A.shape[:1]) and columns.shape[:-1] not in (A.dimsd, A.shape[:1]):
+        raise ValueError(
+            f"baseline must have shape (m, k) with m = {A.shape[0]}, one column a term; got {columns.shape}"
+        )
+    return columns.reshape(A.shape[0], -1)
+
+
+def _rms_diagonal(covariance: Operator) -> Any:
+    """Return each entry's standard deviation if the matrix is stored, or else their rms from one probe."""
+    if hasattr(covariance, "matrix"):
+        return np.sqrt(covariance.matrix.diagonal().real)
+    space = covariance.domain
+    probe = space.signs(np.random.default_rng(0), False)
+    return (space.dot(probe, covariance._matvec(probe)) / space.size) ** 0.5

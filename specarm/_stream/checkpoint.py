@@ -1,0 +1,99 @@
+"""Saving and loading the filters. The format is described in docs/checkpoints.md."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from specarm._files.archive import read_archive, write_archive
+from specarm._files.atomic import File
+from specarm._model import Model
+from specarm._stream.base import StreamFilter
+from specarm._stream.fingerprint import fingerprint, require_same
+from specarm._stream.nonstationary import NonStationaryARM
+from specarm._stream.patch import Patch, Watch
+from specarm._stream.stationary import StationaryARM
+from specarm._stream.statistics import Statistics
+from specarm._types import Array
+
+KIND, VERSION = "filter", 1
+
+
+def _statistics_entries(statistics: Statistics) -> dict[str, Any]:
+    entries = {name: getattr(statistics, name) for name in ("count", "time", "mean", "scatter", "exposure", "repeats")}
+    return entries | {"loudest": np.reshape(statistics.loudest, (-1, 2))}
+
+
+def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
+    """Write `stream` and the user's `extra` entries to `file`."""
+    watch = stream._statistics.watch
+    patch = watch.patch() if watch else None
+    groups = {
+        "model": fingerprint(stream.model),
+        "frames": _statistics_entries(stream._statistics),
+        "patch": vars(patch) if patch else {},
+        "stationary": stream._state(),
+    }
+    entries = {
+        f"{group}/{name}": value
+        for group, items in groups.items()
+        for name, value in items.items()
+        if value is not None
+    }
+    write_archive(file, KIND, VERSION, entries | {f"extra/{name}": value for name, value in extra.items()})
+
+
+def _read_statistics(grid: tuple[int, ...], frames: dict[str, Array], patch: dict[str, Array]) -> Statistics:
+    statistics = Statistics(grid)
+    mean, scatter = (frames[name].astype(np.result_type(frames[name], float)) for name in ("mean", "scatter"))
+    if mean.shape != statistics.mean.shape or scatter.shape != mean.view(float).shape:  # the kernels check no bounds
+        raise KeyError("frames/mean")
+    statistics.count, statistics.time = int(frames["count"]), float(frames["time"])
+    statistics.mean, statistics.scatter = mean, scatter
+    statistics.exposure, statistics.repeats = frames.get("exposure"), frames.get("repeats")
+    statistics.loudest = tuple((float(energy), int(index)) for energy, index in frames["loudest"])
+    if patch:
+        statistics.watch = Watch(
+            Patch(*(patch[f.name] if patch[f.name].ndim else patch[f.name].item() for f in fields(Patch)))
+        )
+    elif statistics.count:
+        statistics.watch = None
+    return statistics
+
+
+def load(file: File, model: Model) -> Any:
+    """Return the filter that ``save`` wrote to `file`, ready to go on.
+
+    Parameters
+    ----------
+    file : str or path
+        Nothing in it is unpickled.
+    model : Model
+        The model that the filter was made with; another is refused. Its engine and tolerances may differ.
+
+    Returns
+    -------
+    NonStationaryARM or StationaryARM
+    """
+    name, (version, entries) = os.fspath(file), read_archive(file, KIND)
+    if version != VERSION:
+        raise ValueError(
+            f"{name}: the checkpoint has format version {version}, and this specarm reads {VERSION}; upgrade it"
+        )
+
+    def group(prefix: str) -> dict[str, Array]:
+        return {key.partition("/")[2]: value for key, value in entries.items() if key.partition("/")[0] == prefix}
+
+    try:
+        state = group("stationary")
+        stream = StationaryARM(model, state["alphas"], str(state["step"])) if state else NonStationaryARM(model)
+        require_same(model, group("model"), name)
+        stream._statistics = _read_statistics(model.operator.dimsd, group("frames"), group("patch"))
+        if isinstance(stream, StationaryARM):
+            stream._restore(state)
+    except KeyError as error:
+        raise ValueError(f"{name}: the checkpoint's entry {error} is missing or damaged") from None
+    stream.extra = group("extra")
+    return stream

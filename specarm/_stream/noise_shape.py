@@ -1,0 +1,106 @@
+"""The shape of the noise, from the repeats. Each departure from white noise is modelled only when it is beyond doubt."""
+
+import math
+
+import numpy as np
+from scipy.special import chdtri
+
+from specarm._colour import Banded, along_axes
+from specarm._stream.patch import Patch
+from specarm._stream.steadiness import FALSE_ALARM
+from specarm._types import Array
+
+_LEAST_VARIANCE = 0.02
+"""No entry is taken to be quieter than this share of the average variance."""
+
+
+def _band_edges(n: int, first: int) -> Array:
+    octaves = [first << k for k in range(n.bit_length()) if first << k < 0.6 * n]
+    return np.unique([0, *octaves, *([3 * n // 4] if n >= 16 * first else []), n])
+
+
+def colour(patch: Patch, repeats: float) -> tuple[Banded | None, float]:
+    """Return the noise's spectrum, or None if it is white, and the number of entries that vary together.
+
+    The patch's cosine waves are pooled into octaves along each axis. Each wave counts as `repeats` real numbers.
+    """
+    shape = patch.power.shape
+    long_axes = max(sum(n > 1 for n in shape), 1)
+    edges = [_band_edges(n, math.ceil((6 / (patch.count - 1)) ** (1 / long_axes))) for n in shape]
+    pools = [(e[:-1, None] <= np.arange(n)) & (np.arange(n) < e[1:, None]) for e, n in zip(edges, shape, strict=True)]
+    pools = [pool.astype(float) for pool in pools]
+    waves = along_axes(pools, np.ones(shape))
+    ratio = (along_axes(pools, patch.power) / waves / patch.power.mean()).clip(1e-8)
+    surprise = repeats * waves * (ratio - 1 - np.log(ratio))
+    matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(1.4))).any()
+    if waves.size < 2 or not matters or surprise.sum() < chdtri(waves.size - 1, FALSE_ALARM):
+        return None, 1.0
+    centres = [
+        np.pi / n * np.sqrt(e[:-1].clip(0.25) * (e[1:] - 1).clip(0.5)) for e, n in zip(edges, shape, strict=True)
+    ]
+    return Banded(centres, np.log(ratio)), float((waves * ratio**2).sum() / waves.sum())
+
+
+def _box(field: Array, width: int) -> Array:
+    from scipy.ndimage import uniform_filter
+
+    return uniform_filter(field, width) if width > 1 else field
+
+
+def _with_signal(variance: Array, dof: Array, level: Array, time: Array, together: float) -> Array:
+    """Return ``a + b * level`` fitted to `variance`, if it clearly grows with the level; else None."""
+    centred, excess = level - np.average(level, weights=dof), dof * (variance - 1)
+    if not np.vdot(excess, centred) > 5 * math.sqrt(
+        together * np.vdot(excess * centred, excess * centred)
+    ) and not np.vdot(excess, centred) > 8 * math.sqrt(2 * together * np.vdot(dof * centred, centred) * 10):
+        return None
+    # An entry's own noise must not set its weight, or dark entries would pull the estimate down: where its
+    # neighbours agree with it, their level stands in for its own.
+    width = 9 if level.ndim == 1 else 3
+    seen = (dof > 0).astype(float)
+    others = _box(seen, width) * width**level.ndim - seen
+    around = (_box(level * seen, width) * width**level.ndim - level * seen) / others.clip(1)
+    fitted = np.ones_like(level)
+    for round_ in range(6):
+        agree = (others > 0.5) & ((level - around) ** 2 < 16 * fitted / time)
+        x, weight = np.where(agree, around, level), dof / fitted**2
+        x = x - np.average(x, weights=weight)
+        slope = np.vdot(weight * x, variance) / max(np.vdot(weight * x, x), 1e-300)
+        line = (np.average(variance, weights=weight) + slope * x).clip(_LEAST_VARIANCE)
+        fitted = line if round_ == 5 else np.sqrt(fitted * line)
+    return fitted if slope > 0 and fitted[dof > 0].max() > 1.3 * fitted[dof > 0].min() else None
+
+
+def _by_place(ratio: Array, dof: Array, together: float) -> Array:
+    """Return `ratio` averaged over neighbours and shrunk towards 1, if it clearly varies with place; else None."""
+    axes = max(sum(n > 1 for n in ratio.shape), 1)
+    width = math.ceil((40 * together / dof.mean()) ** (1 / axes)) if dof.mean() < 40 else 1
+    places = ratio.size / max(width**axes, together)
+    if places < 4:
+        return None
+    pooled = _box(dof, width)
+    log_ratio = np.log((_box(ratio * dof, width) / pooled.clip(1e-9)).clip(_LEAST_VARIANCE))
+    by_chance = 2 * min(together, width**axes) / (dof.mean() * width**axes)
+    seen = float(np.average(log_ratio**2, weights=dof))
+    if seen < by_chance * 1.2 * chdtri(places, FALSE_ALARM) / places + 0.1:
+        return None
+    return np.where(pooled > 1e-6, np.exp(log_ratio * (1 - by_chance / seen)), 1.0)
+
+
+def unevenness(variance: Array, dof: Array, level: Array, time: Array, together: float) -> tuple[Array, str]:
+    """Return each entry's variance over the average, or None if all are alike, and a phrase that says which.
+
+    Parameters
+    ----------
+    variance, dof : ndarray on the frame's grid
+        Each entry's sample variance over the pooled one, and the real numbers behind it; 0 where not observed.
+    level, time : ndarray
+        The mean frame in units of the pooled standard deviation, and the time behind it.
+    together : float
+        The number of entries that vary together.
+    """
+    growing = _with_signal(variance, dof, level, time, together)
+    local = _by_place(variance if growing is None else variance / growing, dof, together)
+    if growing is None:
+        return local, "" if local is None else "varies over the frame"
+    return growing if local is None else growing * local, "grows with the signal"

@@ -1,0 +1,146 @@
+"""The non-stationary ARM, and the one-call `solve` that is a few lines over it."""
+
+from typing import Any
+
+from specarm._checks import one_of, positive
+from specarm._engines.contract import Memory
+from specarm._estimate import Estimate
+from specarm._model import Model
+from specarm._rules import rule_name
+from specarm._schemes import FILTERS
+from specarm._selection import at_alpha, by_rule
+from specarm._stream.base import StreamFilter
+from specarm._stream.fingerprint import require_same
+from specarm._stream.frames import blocks, one_frame
+from specarm._stream.reading import Reading
+
+
+class NonStationaryARM(StreamFilter):
+    """The Kalman-Bucy filter for a fixed unknown; at ``dt = 1``, the Kalman filter (Lu, Niu and Werner 2020).
+
+    Its estimate depends on the frames only through their mean, so an update applies no operator, costs O(m) and keeps
+    O(m) memory, and alpha can be chosen after the data have arrived.
+
+    Parameters
+    ----------
+    model : Model
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._memory: Memory = {}
+        self._latest: tuple[Any, Estimate | None] = (None, None)
+
+    def update(self, y: Any, dt: float = 1.0) -> None:
+        """Take in one frame. If it is refused, the filter is unchanged.
+
+        Parameters
+        ----------
+        y : array_like of shape `dimsd` or (m,)
+            The average signal over the frame's duration. A masked entry of a `numpy.ma` array is not observed.
+        dt : float
+            That duration: the frame's noise variance is ``noise_std^2 / dt``.
+        """
+        block = one_frame(self.model, y, dt, self.count)
+        self._statistics.check(block)
+        self._statistics.add(block)
+
+    def extend(self, frames: Any, dt: Any = 1.0) -> None:
+        """Take in many frames. If any is refused, none is taken.
+
+        Parameters
+        ----------
+        frames : array_like or iterable
+            One frame, a stack with the frame index first, or an iterable of frames.
+        dt : float or array_like
+            Their common duration, or one for each.
+        """
+        statistics = self._statistics.copy()
+        for block in blocks(self.model, frames, dt, self.count):
+            statistics.add(block)
+        self._statistics = statistics
+
+    def merge(self, other: "NonStationaryARM") -> "NonStationaryARM":
+        """Take in all that `other`, a filter of the same model, has seen, exactly. Return this filter."""
+        if not isinstance(other, NonStationaryARM):
+            raise TypeError(f"only a NonStationaryARM can be merged; got {type(other).__name__}")
+        if other is self:
+            raise ValueError("a filter cannot be merged with itself: that would count each frame twice")
+        if other.model is not self.model:
+            require_same(self.model, other.model, "the other filter")
+        self._statistics = self._statistics.merged(other._statistics)
+        return self
+
+    def estimate(self, alpha: float | str = "auto", method: str = "tikhonov") -> Estimate:
+        """Return the reconstruction from the frames so far.
+
+        Parameters
+        ----------
+        alpha : float or str
+            The scale of the prior's precision, "auto" for the evidence's choice, or one of `specarm.RULES`.
+        method : {"tikhonov", "showalter"}
+            Tikhonov's is the filter's own mean. Showalter's cuts off more sharply, which suits very smooth unknowns.
+        """
+        return self._read_out(alpha, method)._warn()
+
+    def _read_out(self, alpha: float | str, method: str) -> Estimate:
+        alpha, chosen = _checked_options(self.model, alpha, method), FILTERS[method]
+        key, latest = self._latest
+        if latest is not None and key == (self.count, alpha, method):
+            return latest
+        self._latest = None, None
+        reading, memory = Reading(self.model, self._statistics), dict(self._memory)
+        choice = (
+            by_rule(reading, alpha, chosen.share, memory)
+            if isinstance(alpha, str)
+            else at_alpha(reading, alpha, memory)
+        )
+        unknown = choice.best.system.mean(choice.best.data, choice.best.eps, chosen.share)
+        if reading.origin is not None:
+            unknown += reading.origin
+        estimate = Estimate(reading, choice, chosen, unknown, None if isinstance(alpha, str) else alpha)
+        self._memory, self._latest = dict(memory), ((self.count, alpha, method), estimate)
+        return estimate
+
+
+def _checked_options(model: Model, alpha: float | str, method: str) -> float | str:
+    one_of(method, tuple(FILTERS), "method")
+    if isinstance(alpha, str):
+        return rule_name(alpha)
+    alpha = positive(alpha, "alpha")
+    model.require_fixed_prior("a numeric alpha")
+    return alpha
+
+
+def solve(
+    A: Any, frames: Any, alpha: float | str = "auto", dt: Any = 1.0, method: str = "tikhonov", **model_options: Any
+) -> Estimate:
+    """Reconstruct u from frames ``y_i = A u + noise``, with error bars and nothing to tune.
+
+    With ``t = sum(dt)`` and the time-weighted mean frame ``ybar``, the mean minimises
+    ``t |Sigma^(-1/2) (A u - ybar)|^2 + alpha |Omega^(-1/2) (u - m0)|^2``.
+
+    Parameters
+    ----------
+    A : Model, or anything that `as_operator` takes
+    frames : array_like or iterable
+        One frame of shape `dimsd`, a stack with the frame index first, or an iterable of frames.
+    alpha : float or str
+        The scale of the prior's precision, "auto" for the evidence's choice, or one of `specarm.RULES`. A number needs
+        a prior of fixed shape.
+    dt : float or array_like
+        The frames' common duration, or one for each.
+    method : {"tikhonov", "showalter"}
+    **model_options
+        Passed to `Model`: `noise_std`, `prior`, `baseline`, `mask` and so on.
+
+    Returns
+    -------
+    Estimate
+    """
+    if isinstance(A, Model) and model_options:
+        raise TypeError(f"A is already a Model, so pass {', '.join(model_options)} to Model(...) instead")
+    stream = NonStationaryARM(A if isinstance(A, Model) else Model(A, **model_options))
+    _checked_options(stream.model, alpha, method)  # before an iterable of frames is used up
+    stream.extend(frames, dt)
+    return stream._read_out(alpha, method)._warn()

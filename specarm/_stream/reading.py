@@ -1,0 +1,153 @@
+"""A snapshot of a stream at read-out: the mean frame, and what is known of its noise."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from specarm._model import Model
+from specarm._operators import Convolution
+from specarm._stream import noise_shape
+from specarm._stream.statistics import Statistics
+from specarm._stream.steadiness import Steadiness, steadiness
+from specarm._types import Array
+
+ASK_FOR_NOISE = "so the noise cannot be estimated; give it as noise_std="
+
+
+def pooled_level(model: Model, statistics: Statistics) -> float | None:
+    """Return the rms standard deviation of an entry between repeats; None if no entry has been repeated."""
+    repeats = statistics.count - 1 if statistics.repeats is None else (statistics.repeats - 1).clip(0)
+    used = np.ones(statistics.mean.size) if model.mask is None else ~model.mask
+    space = model.operator.codomain
+    dof = float(space.total(np.sum(used * repeats)))
+    if dof <= 0:
+        return None
+    variance = float(space.total(statistics.scatter.sum())) / dof
+    if variance == 0:
+        raise ValueError(f"all frames are identical, {ASK_FOR_NOISE}")
+    return math.sqrt(variance)
+
+
+class Reading:
+    """It keeps no reference to anything that the stream goes on to change.
+
+    Attributes
+    ----------
+    frame : ndarray of shape (m,)
+        The mean frame.
+    time, exposure : float
+        The total duration, and the longest for which one entry was observed.
+    whitening : Whitening
+        The shape of the mean frame's noise.
+    level : float or None
+        The whitened noise's standard deviation at ``dt = 1``; None if the evidence has to find it.
+    relative_std : ndarray or float
+        Each entry's standard deviation over `level`.
+    noise_note : str
+        Where the noise's model comes from.
+    """
+
+    def __init__(self, model: Model, statistics: Statistics, shape_noise: bool = True) -> None:
+        if statistics.count == 0:
+            raise ValueError("there are no frames yet; pass at least one")
+        self.model, self.count, self.time = model, statistics.count, statistics.time
+        self.whitening = model.whitening(statistics.mean.dtype.kind == "c")
+        self.frame = statistics.mean.astype(complex if self.whitening.is_complex else float)
+        self.exposure = self.time if statistics.exposure is None else float(statistics.exposure.max())
+        if self.exposure == 0:
+            raise ValueError("every entry of every frame is masked; True marks an entry to ignore, as in numpy.ma")
+        self._watch, self._loudest = statistics.watch, statistics.loudest
+        self._scatter, self._evenness = float(statistics.scatter.sum()), 1.0
+        if statistics.exposure is not None:
+            self._weigh(np.sqrt(statistics.exposure / self.exposure))
+        self.level, self.noise_note = model.noise_level, "given"
+        self.relative_std: Array = 1.0
+        if model.noise_level is not None:
+            self.relative_std = model.noise_std / model.noise_level
+        elif (level := pooled_level(model, statistics)) is not None:
+            self.level, self.noise_note = level, "estimated from the repeats"
+            if shape_noise:
+                self._shape_noise(statistics, level)
+        else:
+            self._require_variation()
+
+    def _weigh(self, weights: Array) -> None:
+        own = self.whitening.weights
+        self.whitening = replace(self.whitening, weights=weights if own is None else own * weights)
+
+    def _require_variation(self) -> None:
+        self.noise_note = "fitted by the evidence"
+        values = self.frame if self.whitening.observed is None else self.frame[self.whitening.observed]
+        left = self.whitening.space.norm(self.whitening.apply(self.centred))
+        if not self.model.operator.codomain.total(np.sum(values != values[:1])) or left <= 1e-13 * np.abs(values).max():
+            raise ValueError(f"there is one frame, and it is constant or exactly the baseline, {ASK_FOR_NOISE}")
+
+    def _shape_noise(self, statistics: Statistics, level: float) -> None:
+        grid, parts = statistics.grid, statistics.scatter.size // statistics.mean.size
+        repeats = (
+            np.full(grid, self.count - 1.0)
+            if statistics.repeats is None
+            else (statistics.repeats - 1.0).clip(0).reshape(grid)
+        )
+        if self.model.mask is not None:
+            repeats[self.model.mask.reshape(grid)] = 0
+        variance = statistics.entry_scatter().reshape(grid) / (level**2 * repeats.clip(1))
+        # A sample variance scatters even in even noise; what is left of its spread is real.
+        by_chance = 1 + 2 / (parts * float(np.average(repeats, weights=repeats)))
+        self._evenness = min(by_chance / float(np.average(variance**2, weights=repeats)), 1.0)
+        independent, patch = parts / self.steadiness.inflation, self._patch
+        colour, together = None, 1.0
+        if patch is not None and patch.power.any() and statistics.exposure is None:
+            colour, together = noise_shape.colour(patch, independent * (self.count - 1) * self._evenness)
+        signal = (np.abs(statistics.mean) if parts == 2 else statistics.mean).reshape(grid) / level
+        time = self.time if statistics.exposure is None else statistics.exposure.clip(1e-300).reshape(grid)
+        relative, phrase = noise_shape.unevenness(variance, independent * repeats, signal, time, together)
+        if relative is not None:
+            relative *= np.average(variance / relative, weights=repeats)
+            self.relative_std = np.sqrt(relative)
+            self._weigh(1 / self.relative_std.ravel())
+        self.whitening = self.whitening.coloured(colour)
+        found = [phrase] * bool(phrase) + ["is correlated between entries"] * bool(colour)
+        self.noise_note += f"; it {' and '.join(found)}" if found else ""
+
+    @cached_property
+    def _patch(self) -> Array:
+        return self._watch.patch() if self._watch else None
+
+    @cached_property
+    def steadiness(self) -> Steadiness:
+        """What the order of the frames shows."""
+        evenness = self._evenness
+        if np.ndim(self.model.noise_std):
+            variance = np.nan_to_num(self.model.noise_std / self.model.noise_level) ** 2
+            evenness = float(np.mean(variance) ** 2 / np.mean(variance**2))
+        return steadiness(self._patch, self._loudest, self._scatter, evenness)
+
+    @cached_property
+    def origin(self) -> Array:
+        """The prior mean: None, a number or (n,). A learned prior for a blur is centred on the frame's mean level."""
+        A, model = self.model.operator, self.model
+        if model.prior_mean is not None or not model.prior.learned or model.baseline is not None:
+            return model.prior_mean
+        if not isinstance(A, Convolution) or A.boundary == "zero" or abs(A.psf.sum()) < 0.1 * np.abs(A.psf).sum():
+            return None
+        weights = self.whitening.weights
+        return np.average(self.frame, weights=None if weights is None else weights**2) / A.psf.sum()
+
+    @cached_property
+    def centred(self) -> Array:
+        """The mean frame less that of the prior mean, (m,)."""
+        if self.origin is None:
+            return self.frame
+        A = self.model.operator
+        return self.frame - (self.origin * A.psf.sum() if np.ndim(self.origin) == 0 else self.model.prior_frame)  # type: ignore[attr-defined]
+
+    def variance(self, level: Array) -> Array:
+        """Return the variance of one number of the whitened mean frame, if the noise has this `level`."""
+        return level**2 / (self.exposure * (2 if self.whitening.split else 1))
+
+    def level_of(self, variance: float) -> float:
+        """Invert `variance`."""
+        return math.sqrt(variance / self.variance(1.0))

@@ -1,0 +1,124 @@
+"""All that the filters remember of their frames. It is float64 whatever the input, and does not grow."""
+
+import copy
+import heapq
+import math
+
+import numpy as np
+
+from specarm import _kernels
+from specarm._stream.frames import Block, bad_frame
+from specarm._stream.patch import Watch, patch_of
+from specarm._types import Array
+
+LOUDEST = 16
+"""How many of the most surprising frames are remembered."""
+
+
+class Statistics:
+    """Running sums over frames on `grid`, weighted by their durations (West 1979).
+
+    Attributes
+    ----------
+    count, time : int, float
+        The number of frames, and their total duration.
+    mean : ndarray of shape (m,)
+    scatter : ndarray
+        The sum of ``dt (y - mean)^2`` for each real number in `mean`.
+    exposure, repeats : ndarray of shape (m,), or None
+        Each entry's own total duration and number of frames, once a frame has been masked.
+    watch : Watch or None
+        None once a frame has been masked within the patch.
+    loudest : tuple of (float, int)
+        The largest squared departures of a frame from the mean before it, in units of their variance, and its index.
+    """
+
+    def __init__(self, grid: tuple[int, ...]) -> None:
+        self.grid, self.count, self.time = grid, 0, 0.0
+        self.mean, self.scatter = np.zeros(math.prod(grid)), np.zeros(math.prod(grid))
+        self.exposure: Array = None
+        self.repeats: Array = None
+        self.watch: Watch | None = Watch()
+        self.loudest: tuple[tuple[float, int], ...] = ()
+
+    def copy(self) -> "Statistics":
+        """Return an independent copy."""
+        if self.count == 0:
+            return Statistics(self.grid)
+        other = copy.copy(self)
+        other.mean, other.scatter = self.mean.copy(), self.scatter.copy()
+        return other
+
+    def entry_scatter(self) -> Array:
+        """Return the sum of ``dt |y - mean|^2`` for each entry, (m,)."""
+        return self.scatter if self.scatter.size == self.mean.size else self.scatter[::2] + self.scatter[1::2]
+
+    def _make_complex(self) -> None:
+        if self.mean.dtype.kind != "c":
+            self.mean, self.scatter = self.mean.astype(complex), self.scatter.astype(complex).view(float)
+
+    def check(self, block: Block) -> None:
+        """Raise if `add` would fail on this block, and so leave the statistics spoilt."""
+        if block.values.dtype.kind in "fc":
+            for index, values in enumerate(block.values, block.first):
+                if not _kernels.dot(values, values) < 1e300:
+                    raise bad_frame(index, values, self.grid)
+
+    def add(self, block: Block) -> None:
+        """Take a block in, in place. A frame that is not finite raises, and the statistics must then be dropped."""
+        values = block.values
+        if values.dtype.kind == "c":
+            self._make_complex()
+        elif self.mean.dtype.kind == "c":
+            values = values.astype(complex)
+        part = (slice(None), *patch_of(self.grid))
+        if block.hidden is not None and block.hidden.reshape(-1, *self.grid)[part].any():
+            self.watch = None
+        if block.hidden is None and self.exposure is None:
+            self._add_whole(values, block)
+        else:
+            self.check(block)
+            for j, dt in enumerate(block.dt):
+                seen = np.ones(self.mean.size, bool) if block.hidden is None else ~block.hidden[j]
+                self._absorb(values[j], 0.0, seen * dt, seen.astype(np.int64))
+                self.count, self.time = self.count + 1, self.time + dt
+        if self.watch:
+            self.watch = self.watch.after(values.reshape(-1, *self.grid)[part], block.dt)
+
+    def _add_whole(self, values: Array, block: Block) -> None:
+        clock = np.concatenate(([self.time], block.dt)).cumsum()
+        pull = block.dt / clock[1:]
+        weight = pull * clock[:-1]
+        energy = _kernels.welford(_kernels.floats(values), pull, weight, _kernels.floats(self.mean), self.scatter)
+        if not energy.sum() < math.inf:
+            j = int(np.argmin(np.isfinite(energy)))
+            raise bad_frame(block.first + j, values[j], self.grid)
+        loud = zip((energy * weight).tolist(), range(self.count, self.count + len(pull)), strict=True)
+        self.loudest = tuple(heapq.nlargest(LOUDEST, (*self.loudest, *loud)))
+        self.count, self.time = self.count + len(pull), float(clock[-1])
+
+    def _per_entry(self) -> tuple[Array, Array]:
+        return (self.time, self.count) if self.exposure is None else (self.exposure, self.repeats)
+
+    def _absorb(self, mean: Array, scatter: Array, exposure: Array, repeats: Array) -> None:
+        """Add the sums of other frames (Chan, Golub and LeVeque 1983)."""
+        own_exposure, own_repeats = self._per_entry()
+        total = own_exposure + exposure
+        pull, step = exposure / np.where(total > 0, total, 1), mean - self.mean
+        self.scatter = self.scatter + scatter + _kernels.floats(step * np.sqrt(pull * own_exposure)) ** 2
+        self.mean = self.mean + pull * step
+        if np.ndim(total):
+            self.exposure, self.repeats = total, own_repeats + repeats
+
+    def merged(self, later: "Statistics") -> "Statistics":
+        """Return the statistics of these frames followed by those of `later`."""
+        both, later = copy.copy(self), copy.copy(later)
+        if both.mean.dtype != later.mean.dtype:
+            both._make_complex()
+            later._make_complex()
+        both._absorb(later.mean, later.scatter, *later._per_entry())
+        both.count, both.time = self.count + later.count, self.time + later.time
+        both.watch = self.watch.then(later.watch) if self.watch and later.watch else None
+        shifted = ((energy, self.count + index) for energy, index in later.loudest)
+        both.loudest = tuple(heapq.nlargest(LOUDEST, (*self.loudest, *shifted)))
+        return both

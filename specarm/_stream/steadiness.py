@@ -1,0 +1,99 @@
+"""Whether the frames are independent repeats of one thing: correlation in time, drift, and outlying frames."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtri
+
+from specarm._stream.patch import Patch
+
+FALSE_ALARM = 1e-6
+"""The chance, for each test, that clean data are taken for something else."""
+
+
+@dataclass(frozen=True)
+class Steadiness:
+    """What the order of the frames shows.
+
+    Attributes
+    ----------
+    correlation : float or None
+        The correlation of the noise from one frame to the next.
+    drift : float or None
+        The size of a linear trend over the frames, in units of what independent noise would give.
+    inflation : float
+        How much larger the mean frame's variance is than that of independent frames; 1 unless that is certain.
+    outliers : tuple of int
+        Frames that are far noisier than the others.
+    """
+
+    correlation: float | None = None
+    drift: float | None = None
+    inflation: float = 1.0
+    outliers: tuple[int, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def independent_entries(patch: Patch) -> float:
+    """Return how many independent numbers the noise on the patch amounts to, erring on the low side."""
+    power = patch.power / patch.power.max()
+    return float(power.sum() ** 2 / (power**2).sum())
+
+
+def _outliers(patch: Patch, loudest: tuple[tuple[float, int], ...], total: float, entries: float) -> tuple[int, ...]:
+    energies, others = [energy for energy, _ in loudest if energy > 0], patch.count - 1 - len(loudest)
+    if len(energies) < 4:
+        return ()
+    typical = (total - sum(energies)) / others if others >= len(loudest) else float(np.median(energies))
+    chance = FALSE_ALARM / patch.count
+    limit = typical * max(2.0, float(fdtri(entries, entries * (patch.count - 1) / 2, 1 - chance)))
+    found: list[tuple[float, int]] = []
+    for energy, index in sorted(loudest, key=lambda pair: pair[1]):
+        echo = sum(e * (i + 1) / (i * index * (index + 1)) for e, i in found)  # earlier outliers shifted the mean
+        if energy - 2 * echo > limit:
+            found.append((energy, index))
+    indices = [index for _, index in found]
+    if (
+        indices[:1] == [1]
+        and np.sum(np.abs(patch.ends[0] - patch.mean) ** 2) * patch.end_dt[0] > 0.5 * limit / total * patch.power.sum()
+    ):
+        indices[0] = 0  # the second frame only looked odd beside the first
+    return tuple(indices)
+
+
+def steadiness(
+    patch: Patch | None, loudest: tuple[tuple[float, int], ...], total: float, unevenness: float
+) -> Steadiness:
+    """Judge the frames by their `patch`, their `loudest` departures and their `total` scatter.
+
+    `unevenness` is the share of a frame's entries that carry its noise: 1 when all are equally noisy.
+    """
+    if patch is None or patch.count < 3 or not patch.power.any():
+        return Steadiness()
+    entries, scatter, n = max(independent_entries(patch) * unevenness, 1.0), float(patch.power.sum()), patch.count
+    correlation = 1 - patch.jumps / scatter
+    linear = float(np.sum(np.abs(patch.trend) ** 2)) / patch.spread
+    drift = linear / max((scatter - linear) / (n - 2), 1e-15 * scatter)
+    certain = correlation > max(5 / math.sqrt(entries * n), 0.05)
+    inflation = min((1 + correlation) / max(1 - correlation, 1 / n), n) if certain else 1.0
+    outliers, warnings = _outliers(patch, loudest, total, entries), []
+    if (
+        drift > 1.5 * inflation * float(fdtri(entries, entries * (n - 2) / inflation, 1 - FALSE_ALARM))
+        or inflation > n / 3 > 3
+    ):
+        warnings.append(
+            f"The frames drift: their trend is {math.sqrt(drift):.3g} times what noise would give, so the estimate is "
+            "of their average. Correct the drift, or solve shorter runs of frames."
+        )
+    if certain:
+        warnings.append(
+            f"The noise is correlated from frame to frame ({correlation:.2f}), so the {n} frames count as about "
+            f"{n / inflation:.3g} independent ones."
+        )
+    if outliers:
+        listed = ", ".join(map(str, outliers))
+        warnings.append(
+            f"Frame{'s' * (len(outliers) > 1)} {listed} (counted from 0) stand{'s' * (len(outliers) == 1)} far out from the rest; consider leaving such frames out."
+        )
+    return Steadiness(correlation, drift, inflation, outliers, tuple(warnings))
