@@ -2,6 +2,7 @@
 
 from specarm.problems._classical import baart, foxgood, gravity, heat, phillips, shaw
 from specarm.problems._images import blur, ct
+from specarm.problems._paths import simulate_drift
 from specarm.problems._problem import Problem
 from specarm.problems._spectral import diagonal, second_antiderivative
 
@@ -17,4 +18,5 @@ __all__ = [
     "phillips",
     "second_antiderivative",
     "shaw",
+    "simulate_drift",
 ]
