@@ -3,6 +3,7 @@
 Most functions take the singular values of the whitened operator K, or a `Model` with a given noise and a fixed prior.
 """
 
+from specarm._normal import Posterior, posterior
 from specarm.theory._bounds import bias_bound, mse_bound, variance_bound
 from specarm.theory._checks import HypothesisError
 from specarm.theory._rates import HilbertScale, convergence_rate, drift_contraction_rate, minimax_rate, saturation_rate
@@ -17,6 +18,7 @@ __all__ = [
     "HypothesisError",
     "IndexFunction",
     "Logarithmic",
+    "Posterior",
     "Risk",
     "a_priori_alpha",
     "asymptotic_dimension",
@@ -27,6 +29,7 @@ __all__ = [
     "filter_function",
     "minimax_rate",
     "mse_bound",
+    "posterior",
     "qualification",
     "residual_function",
     "risk",

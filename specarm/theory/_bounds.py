@@ -4,24 +4,19 @@ Each bound is a function of a `_Case` that first requires its hypotheses. Where 
 the statement is false, the corrected one stands here; the theory page of the manual lists them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from specarm._checks import one_of
+from specarm._model import Model
 from specarm._types import Array, Seed
 from specarm.theory._checks import HypothesisError, numbers, over, require
 from specarm.theory._response import method_name
 from specarm.theory._sources import Holder, Source, as_source
 from specarm.theory._spectrum import Spectrum, as_spectrum, mean_and_error
-
-if TYPE_CHECKING:
-    from specarm._model import Model
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,18 @@
 """Sum the responses of single modes into the errors of a whole estimate, in whichever basis a model allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from specarm._checks import flat_on_grid
 from specarm._krylov import GolubKahan, Lanczos, Settings
+from specarm._model import Model
 from specarm._operators import SVD, Operator
 from specarm._operators.arrays import as_numbers
 from specarm._types import Array, Seed
-from specarm.theory._spectrum import eigenvalues, factors, is_model, mean_and_error, prior_power
-
-if TYPE_CHECKING:
-    from specarm._model import Model
+from specarm.theory._factors import factors
+from specarm.theory._spectrum import eigenvalues, mean_and_error, prior_power
 
 Response = Callable[[Array], tuple[Array, Array, Array]]
 """Maps each mode's ``b = kappa omega`` to its residual r, to ``(1 - r) / b``, and to its variance over omega."""
@@ -32,7 +28,7 @@ def initial_error(model: Model, truth: Array) -> Array:
     A = model.operator
     truth = as_numbers(truth, "truth")
     name = "truth, with the margin past the frame," if A.has_margin else "truth"
-    mean = 0.0 if model.prior.mean is None else model.prior.mean.ravel()
+    mean = 0.0 if model.prior_mean is None else model.prior_mean
     return mean - flat_on_grid(truth, A.dims, name)
 
 
@@ -56,9 +52,8 @@ def given_energies(s: Array, truth: Array) -> tuple[Array, Array, Array]:
     return kappa, np.ones_like(kappa), np.abs(coefficients) ** 2
 
 
-def diagonal_errors(kappa: Array, counts: Array, energy: Array, p: float, response: Response) -> Errors:
-    """Return the errors where the prior is a power of K*K and the modes are orthonormal."""
-    omega = kappa**p
+def diagonal_errors(kappa: Array, counts: Array, energy: Array, omega: Array, response: Response) -> Errors:
+    """Return the errors where K*K and Omega have the eigenvalues `kappa` and `omega` in one orthonormal basis."""
     residual, _, variance = response(kappa * omega)
     return energy @ residual**2, (counts * omega) @ variance, (counts * omega) @ residual**2, 0.0
 
@@ -98,7 +93,7 @@ def _probed_errors(K: Operator, mask: Array, error: Array, p: float, rng: Seed, 
         residual, _, variance = response(kappa ** (p + 1))
         return kappa**p * np.array([variance, variance + residual**2])
 
-    is_complex = K.dtype.kind == "c" and not K.real_domain
+    is_complex = K.dtype.kind == "c"
     process = Lanczos(lambda v: K._rmatvec(K._matvec(v)), error + 0j if is_complex else error, K.domain, K.precision)
     bias = process.function(lambda kappa: response(kappa.clip(0) ** (p + 1))[0], 1e-6, Settings())
     generator, rows = np.random.default_rng(rng), []
@@ -113,8 +108,9 @@ def _probed_errors(K: Operator, mask: Array, error: Array, p: float, rng: Seed, 
 def errors_of(s: Array | Model, truth: Array, p: float | None, rng: Seed) -> Callable[[Response], Errors]:
     """Prepare a problem once, and return the function that gives its errors under any response."""
     power = prior_power(s, p)
-    if not is_model(s):
-        return partial(diagonal_errors, *given_energies(s, truth), power or 0.0)
+    if not isinstance(s, Model):
+        modes = given_energies(s, truth)
+        return partial(diagonal_errors, *modes, modes[0] ** power)
     parts, error, mask = factors(s), initial_error(s, truth), _reported(s.operator)
     K = parts.operator
     if power is not None:
@@ -122,6 +118,9 @@ def errors_of(s: Array | Model, truth: Array, p: float | None, rng: Seed) -> Cal
         if svd is None:
             return partial(_probed_errors, K, mask, error, power, rng)
         if mask.all():
-            return partial(diagonal_errors, *energies(svd, error), power)
+            modes = energies(svd, error)
+            return partial(diagonal_errors, *modes, modes[0] ** power)
+    elif shared := parts.shared():
+        return partial(diagonal_errors, *energies(shared[0], error), np.append(shared[1], 0))
     b, vectors = parts.reduced(s)
     return partial(_dense_errors, b, vectors[mask], error[mask], vectors.conj().T @ K.rmatvec(K.matvec(error)))

@@ -1,25 +1,21 @@
 """Exact risks: for one truth, and for the worst that a source condition allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from specarm._checks import one_of
+from specarm._model import Model
 from specarm._types import Array, Seed
 from specarm.theory._checks import numbers, over, require
+from specarm.theory._factors import factors
 from specarm.theory._modes import Errors, Response, diagonal_errors, energies, errors_of, given_energies, initial_error
 from specarm.theory._response import Steps, continuous, discrete, method_name
 from specarm.theory._sources import Source, as_source
-from specarm.theory._spectrum import as_spectrum, factors, is_model
-
-if TYPE_CHECKING:
-    from specarm._model import Model
+from specarm.theory._spectrum import as_spectrum
 
 MAX_EULER_STEPS = 10**6
 """The most steps of the non-stationary Euler scheme, whose risk has no closed form."""
@@ -144,8 +140,8 @@ def risk(
 
     Notes
     -----
-    Under `priors.Power`, each point costs O(n) once there is an SVD. Large models without one take Lanczos quadrature,
-    to about 1%. Any other prior takes a dense factorisation, of up to 4096 unknowns.
+    Each point costs O(n) where operator, noise and prior share a basis. Otherwise a large model under `priors.Power`
+    takes Lanczos quadrature, to about 1%, and any other a dense factorisation, of up to 4096 unknowns.
     """
     return _evaluate(partial(errors_of, model, truth, p, rng), alpha, t, method, dt, step)
 
@@ -169,7 +165,7 @@ def worst_case_risk(
     source = as_source(source)
 
     def prepare() -> Callable[[Response], Errors]:
-        if is_model(s):
+        if isinstance(s, Model):
             factors(s).svd(exact_for="the worst case")
         spectrum = as_spectrum(s, p, np.inf, None)
         kappa = np.pad(spectrum.kappa[0], (0, spectrum.unknowns - spectrum.kappa.size))
@@ -177,7 +173,7 @@ def worst_case_risk(
 
         def errors(response: Response) -> Errors:
             worst = np.arange(kappa.size) == np.argmax(np.abs(response(kappa ** (spectrum.p + 1))[0]) * phi)
-            return diagonal_errors(kappa, np.ones_like(kappa), worst * phi**2, spectrum.p, response)
+            return diagonal_errors(kappa, np.ones_like(kappa), worst * phi**2, kappa**spectrum.p, response)
 
         return errors
 
@@ -192,7 +188,7 @@ def smallest_radius(s: Array | Model, truth: Array, source: Source) -> float:
     as roughness.
     """
     require(as_source(source).radius > 0, "the source's own radius must be positive, since it sets the unit")
-    if is_model(s):
+    if isinstance(s, Model):
         svd = factors(s).svd(exact_for="the smallest radius")
         assert svd
         kappa, _, energy = energies(svd, initial_error(s, truth))

@@ -1,20 +1,14 @@
 """The effective dimension, and the a priori choices of alpha that rest on it (Lu, Niu and Werner, 2020)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from specarm._checks import one_of, positive
+from specarm._model import Model
 from specarm._types import Array, Seed
 from specarm.theory._checks import numbers, over, plain, require
 from specarm.theory._response import method_name
 from specarm.theory._sources import Holder, Source, as_source
 from specarm.theory._spectrum import Spectrum, as_spectrum, mean_and_error
-
-if TYPE_CHECKING:
-    from specarm._model import Model
 
 
 def effective_dimension(

@@ -1,110 +1,24 @@
 """The spectrum behind a calculator's first argument: given, read off a model's SVD, or estimated by quadrature."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 import numpy as np
-import scipy.linalg
 
 from specarm._checks import positive
-from specarm._krylov import Probes, trace_nodes
+from specarm._krylov import trace_nodes
+from specarm._model import Model
 from specarm._operators import SVD, Operator
 from specarm._types import Array, Seed
+from specarm.priors import Power
 from specarm.theory._checks import numbers, require
-
-if TYPE_CHECKING:
-    from specarm._model import Model
-
-CHEAP = 2**30
-"""An operator without an SVD is factorised while ``m n min(m, n)`` is at most this, as for 1024 x 1024."""
-
-AFFORDABLE = 2**36
-"""The same limit, 4096 x 4096, for quantities that random probes cannot estimate."""
-
-_factors: WeakKeyDictionary[Model, Factors] = WeakKeyDictionary()
-
-
-class Factors:
-    """The decompositions of one model's whitened operator K, each made once."""
-
-    def __init__(self, operator: Operator) -> None:
-        self.operator = operator
-        self._svd: SVD | None = None
-        self._top: float | None = None
-        self._reduced: tuple[Array, Array] | None = None
-
-    def svd(self, exact_for: str | None = None) -> SVD | None:
-        """Return K's SVD if it is known or cheap. With `exact_for`, pay more, or refuse in that quantity's name."""
-        K = self.operator
-        self._svd = self._svd or K.svd
-        if self._svd is None and (exact_for or _cost(*K.shape) <= CHEAP):
-            _afford(K.shape, exact_for or "the spectrum")
-            self._svd = SVD.of_matrix(_matrix(K))
-        return self._svd
-
-    def top(self) -> float:
-        """Return the largest eigenvalue of K*K by Lanczos' method, which approaches it from below."""
-        if self._top is None:
-            probes = Probes(self.operator, self.operator.dtype.kind == "c")
-            probes.extend(1, 200)
-            self._top = float(probes.nodes()[0][0].max())
-        return self._top
-
-    def reduced(self, model: Model) -> tuple[Array, Array]:
-        """Return b (n,) and W (n, n) with ``W W* = Omega`` and ``(K W)* K W = diag(b)``, for any prior."""
-        if self._reduced is None:
-            m, n = self.operator.shape
-            _afford((max(m, n), n), "this prior, or an unknown with a margin,")
-            omega, basis = scipy.linalg.eigh(model.prior_covariance())
-            root = basis * np.sqrt(omega.clip(0))
-            _, s, vh = scipy.linalg.svd(_matrix(self.operator) @ root, full_matrices=m < n)
-            self._reduced = np.pad(s**2, (0, n - s.size)), root @ vh[:n].conj().T
-        return self._reduced
-
-
-def _cost(m: int, n: int) -> int:
-    return m * n * min(m, n)
-
-
-def _afford(shape: tuple[int, int], purpose: str) -> None:
-    if _cost(*shape) > AFFORDABLE:
-        raise ValueError(
-            f"{purpose} needs a dense factorisation, and {shape[0]} x {shape[1]} is past the limit of about "
-            "4096 x 4096. Use a coarser grid, or an operator with a fast SVD under priors.Power"
-        )
-
-
-def _matrix(K: Operator) -> Array:
-    """Return K written out; real and imaginary parts are separate rows if the unknown is real."""
-    matrix = K.todense()
-    return np.vstack([matrix.real, matrix.imag]) if K.real_domain else matrix
-
-
-def is_model(s: object) -> bool:
-    """Tell a model from singular values."""
-    return hasattr(s, "whitened")
-
-
-def factors(model: Model) -> Factors:
-    """Return the decompositions that belong to `model`. They are kept for as long as it is."""
-    if model not in _factors:
-        if model.prior.learned:
-            raise ValueError(
-                "theory needs a fixed prior, and this model's is still to be learned from data. "
-                "Give it priors.Power(0) or priors.Smoothness(order, length)"
-            )
-        _factors[model] = Factors(model.whitened())
-    return _factors[model]
+from specarm.theory._factors import factors
 
 
 def prior_power(s: Array | Model, p: float | None) -> float | None:
     """Return the p of the prior ``(K*K)^p``, or None if the model has a prior of another kind."""
-    if not is_model(s):
+    if not isinstance(s, Model):
         return 0.0 if p is None else positive(p, "p", zero=True)
-    own = getattr(s.prior, "p", None)
+    own = s.prior.p if isinstance(s.prior, Power) else None
     if p is not None and p != own:
         raise ValueError(f"p={p!r} contradicts the model's prior, {s.prior!r}; leave p out")
     return own
@@ -155,21 +69,24 @@ def _exact(kappa: Array, p: float, unknowns: int) -> Spectrum:
 def as_spectrum(s: Array | Model, p: float | None, eps: Array, rng: Seed, any_prior: bool = False) -> Spectrum:
     """Return the spectrum of singular values or of a model, accurate for the effective dimension at each `eps`."""
     power = prior_power(s, p)
-    if not is_model(s):
+    if not isinstance(s, Model):
         kappa = eigenvalues(s)
         return _exact(kappa, power or 0.0, kappa.size)
     parts = factors(s)
     unknowns = parts.operator.shape[1]
     if power is None:
         require(any_prior, "the prior must be a power of K*K, priors.Power(p); theory.risk takes any other")
+        if shared := parts.shared():
+            svd, omega = shared
+            return _exact(SVD(svd.left, svd.values * np.sqrt(omega), svd.right).s ** 2, 0.0, unknowns)
         return _exact(parts.reduced(s)[0], 0.0, unknowns)
-    if svd := parts.svd():
-        return _exact(svd.s**2, power, unknowns)
+    if own := parts.svd():
+        return _exact(own.s**2, power, unknowns)
     wanted = np.reshape(eps, (-1, 1))
     rows = trace_nodes(parts.operator, lambda kappa: _determined(kappa, power, wanted), rng=rng)
     width = max(len(nodes) for nodes, _ in rows)
     kappa, weights = np.array([np.pad(row, ((0, 0), (0, width - len(row[0])))) for row in rows]).swapaxes(0, 1)
-    return Spectrum(kappa, weights, power, unknowns, max(parts.top(), kappa.max()), wanted.min())
+    return Spectrum(kappa, weights, power, unknowns, max(parts.top, kappa.max()), wanted.min())
 
 
 def mean_and_error(rows: Array) -> tuple[float, float]:

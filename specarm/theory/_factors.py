@@ -1,0 +1,103 @@
+"""The decompositions of a model that the calculators need, each made once and kept for as long as the model is."""
+
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import scipy.linalg
+
+from specarm._engines.diagonal import own_svd, shares_basis, without_rounding
+from specarm._krylov import Probes
+from specarm._model import Model
+from specarm._operators import SVD
+from specarm._operators.bases import Columns
+from specarm._types import Array
+from specarm.priors import Covariance, Precision, Smoothness
+
+CHEAP = 2**30
+"""An operator without an SVD is factorised while ``m n min(m, n)`` is at most this, as for 1024 x 1024."""
+
+AFFORDABLE = 2**36
+"""The same limit, 4096 x 4096, for quantities that random probes cannot estimate."""
+
+
+class Factors:
+    """The whitened `operator` K of one model, and what is known of its spectrum. Get it from `factors`."""
+
+    def __init__(self, model: Model) -> None:
+        model.require_fixed_prior("a calculation of specarm.theory")
+        self.operator, self._prior = model.whitened(), model.prior
+        self._whitening, self._level = model.whitening(False), model.noise_level or 1.0
+        self._svd: SVD | None = None
+        self._reduced: tuple[Array, Array] | None = None
+
+    @cached_property
+    def _fast_svd(self) -> SVD | None:
+        """K's SVD, if the operator has one that costs nothing and the noise is diagonal in its basis."""
+        svd = None if self._whitening.operator.explicit else own_svd(self._whitening)
+        scale = None if svd is None else self._whitening.diagonal_in(svd.left)
+        return None if svd is None or scale is None else SVD(svd.left, svd.values * scale / self._level, svd.right)
+
+    def svd(self, exact_for: str | None = None) -> SVD | None:
+        """Return K's SVD if it is known or cheap. With `exact_for`, pay more, or refuse in that quantity's name."""
+        K = self.operator
+        self._svd = self._svd or self._fast_svd
+        if self._svd is None and (exact_for or _cost(*K.shape) <= CHEAP):
+            _afford(*K.shape, exact_for or "the spectrum")
+            dense = SVD.of_matrix(K.todense())
+            self._svd = SVD(dense.left, without_rounding(dense.values, K.shape), dense.right)
+        return self._svd
+
+    def shared(self) -> tuple[SVD, Array] | None:
+        """Return K's SVD and Omega's eigenvalues, if a prior other than a power is diagonal in the same fast basis."""
+        svd, prior = self._fast_svd, self._prior
+        if svd is None or isinstance(svd.right, Columns) or not shares_basis(svd, self._whitening, prior):
+            return None
+        if isinstance(prior, Smoothness):
+            values = prior.precision(svd.right.laplacian)
+        else:
+            assert isinstance(prior, Covariance | Precision) and prior.operator.svd
+            values = prior.operator.svd.values.real
+        if isinstance(prior, Covariance):
+            return (svd, values) if values.min() >= 0 else None
+        return (svd, 1 / values) if values.min() > 0 else None
+
+    @cached_property
+    def top(self) -> float:
+        """The largest eigenvalue of K*K by Lanczos' method, which approaches it from below."""
+        probes = Probes(self.operator, self.operator.dtype.kind == "c")
+        probes.extend(1, 200)
+        return float(probes.nodes()[0][0].max())
+
+    def reduced(self, model: Model) -> tuple[Array, Array]:
+        """Return b (n,) and W (n, n) with ``W W* = Omega`` and ``(K W)* K W = diag(b)``, for any prior."""
+        if self._reduced is None:
+            m, n = self.operator.shape
+            _afford(max(m, n), n, "a prior that shares no basis with the operator")
+            omega, basis = scipy.linalg.eigh(model.prior_covariance())
+            root = basis * np.sqrt(omega.clip(0))
+            _, s, vh = scipy.linalg.svd(self.operator.todense() @ root, full_matrices=m < n)
+            self._reduced = np.pad(s**2, (0, n - s.size)), root @ vh.conj().T
+        return self._reduced
+
+
+def _cost(m: int, n: int) -> int:
+    return m * n * min(m, n)
+
+
+def _afford(m: int, n: int, purpose: str) -> None:
+    if _cost(m, n) > AFFORDABLE:
+        raise ValueError(
+            f"{purpose} needs a dense factorisation, and {m} x {n} is past the limit of about 4096 x 4096. "
+            "Use a coarser grid, or an operator with a fast SVD, such as a periodic Convolution"
+        )
+
+
+_known: WeakKeyDictionary[Model, Factors] = WeakKeyDictionary()
+
+
+def factors(model: Model) -> Factors:
+    """Return the decompositions that belong to `model`."""
+    if model not in _known:
+        _known[model] = Factors(model)
+    return _known[model]
