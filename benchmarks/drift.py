@@ -3,16 +3,14 @@
 Run ``python -m benchmarks.drift``.
 """
 
-import time
-import tracemalloc
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from specarm import drift, problems
-from specarm._errors import ModelWarning
+from benchmarks import harness
+from specarm import ModelWarning, drift, problems
 
 HARMONICS = 20
 X = np.arange(400) / 400
@@ -40,15 +38,6 @@ def design_matrix_mean(path: np.ndarray, dt: float, alpha: float) -> np.ndarray:
     return design(X) @ np.linalg.solve(G + alpha * np.diag(precision), r)
 
 
-def best_time(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
-
-
 def speed(samples: int = 10**7, dt: float = 1e-3, alpha: float = 1e-4) -> dict[str, Any]:
     """Time both from the wrapped path to the mean. specarm's time includes its checks of the model."""
     path = problems.simulate_drift(two_wells(2), samples * dt, dt, rng=0) % 1
@@ -56,12 +45,10 @@ def speed(samples: int = 10**7, dt: float = 1e-3, alpha: float = 1e-4) -> dict[s
     def ours() -> np.ndarray:
         return drift.estimate(path, dt, sigma=1, alpha=alpha, form="ito", harmonics=HARMONICS).mean(X)
 
-    seconds, mean = best_time(ours, 4)
-    peer_seconds, reference = best_time(lambda: design_matrix_mean(path, dt, alpha), 2)
-    tracemalloc.start()
-    ours()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    seconds, mean, peak = harness.seconds(ours), ours(), harness.peak_bytes(ours)
+    peer_seconds, reference = min(
+        (harness.once(lambda: design_matrix_mean(path, dt, alpha)) for _ in range(2)), key=lambda run: run[0]
+    )
     ratio, difference = peer_seconds / seconds, float(np.linalg.norm(mean - reference) / np.linalg.norm(reference))
     return {
         "case": f"{samples:.0e} samples against a NumPy design matrix",
@@ -100,5 +87,6 @@ def run() -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    for row in run():
-        print(", ".join(f"{key}: {x:.3g}" if isinstance(x, float) else f"{key}: {x}" for key, x in row.items()))
+    rows = run()
+    harness.show(rows[:1])
+    harness.show(rows[1:])

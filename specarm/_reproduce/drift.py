@@ -13,7 +13,7 @@ from specarm._reproduce.report import Row, new_figure, slope
 from specarm._types import Array
 
 _ORDER = 2
-_DT = 0.005
+_DT = 0.002
 _HARMONICS = 128
 _CUTOFF = 3 * np.pi  # the wavenumber at which prior and data balance, at T = 1
 

@@ -74,7 +74,9 @@ def memory(scores: dict[int, float], steps: int) -> list[str]:
 
 def noise_variation(tally: Tally, ito: Fit) -> float:
     """Return the rms relative variation of sigma^2 round the circle, beyond what chance and coarse steps explain."""
-    count = tally.grid[:, COUNT]
+    count, squares = tally.grid[:, COUNT], residual_squares(tally, ito.mean)
+    if squares.sum() <= 0:
+        return 0.0
     groups = int(np.clip(tally.steps // 200, 1, 24))
     group = np.minimum((np.cumsum(count) - count / 2) * groups / tally.steps, groups - 1).astype(int)
     sizes = np.bincount(group, count)
@@ -85,7 +87,7 @@ def noise_variation(tally: Tally, ito: Fit) -> float:
     def spread(values: Array) -> float:
         return float(np.sqrt(np.average(values**2, weights=sizes[sizes > 0])))
 
-    observed, expected = relative(residual_squares(tally, ito.mean)), relative(count * step_shrinkage(tally, ito))
+    observed, expected = relative(squares), relative(count * step_shrinkage(tally, ito))
     chance = (np.sqrt(groups) + SIGNIFICANT / np.sqrt(2)) * np.sqrt(2 / tally.steps)
     excess = spread(observed - expected)
     return excess if excess > chance + spread(expected - 1) / 2 else 0.0

@@ -44,7 +44,8 @@ class Fit:
     def pointwise_variance(self) -> Array:
         """The posterior variance at the nodes, by way of a grid just fine enough to hold its square terms."""
         coarse = (_basis.on_grid(self.factor, 4 * self.harmonics + 2) ** 2).sum(axis=1)
-        return np.abs(scipy.fft.irfft(scipy.fft.rfft(coarse, norm="forward"), NODES, norm="forward"))
+        fine = scipy.fft.irfft(scipy.fft.rfft(coarse, norm="forward"), NODES, norm="forward")
+        return np.maximum(fine, 1e-15 * coarse.max())  # anything less is round-off
 
 
 def fit(tally: Tally, form: Form, prior: Prior, variance: float | None, least: int = MIN_HARMONICS) -> tuple[Fit, bool]:

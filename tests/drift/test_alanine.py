@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from specarm import drift
-from specarm._errors import ModelWarning
+from specarm import ModelWarning, drift
 
 EDGES = np.linspace(-np.pi, np.pi, 73)
 CENTRES = (EDGES[1:] + EDGES[:-1]) / 2

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from specarm import drift
-from specarm._errors import ModelWarning
+from specarm import ModelWarning, drift
 from specarm.problems import simulate_drift
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -6,8 +6,7 @@ import scipy.integrate
 import scipy.optimize
 import scipy.special
 
-from specarm import drift
-from specarm._errors import ModelWarning
+from specarm import ModelWarning, drift
 from specarm.problems import simulate_drift
 
 pytestmark = pytest.mark.filterwarnings("error")
