@@ -103,7 +103,9 @@ def _late_slope(curve: Curve) -> Row:
 
 def _draw(path: Path, example: str, curves: dict[Curve, list[Row]]) -> None:
     figure, axes = new_figure(2, 2)
-    figure.suptitle(f"Example {example}. Solid: exact risk. Monte Carlo: o exact step, x Euler. Dashed: claimed slope.")
+    figure.suptitle(
+        f"Example {example}. Solid: exact risk. Monte Carlo: o exact step, x Euler. Dashed: the claimed limit."
+    )
     for (left, right), noise in zip(axes, NOISES, strict=True):
         for colour, (method, p) in enumerate(key for key, examples in FILTERS.items() if example in examples):
             style = {"color": f"C{colour}", "fillstyle": "none"}
@@ -114,7 +116,7 @@ def _draw(path: Path, example: str, curves: dict[Curve, list[Row]]) -> None:
                 left.loglog(t, _column(points, "rmse"), marker, **style)
                 right.loglog(t, _column(points, "alpha"), marker, **style)
             exact = _column(points, "exact_rmse")
-            label = f"{method}, p = {p:g}: {_slopes(curve, points)['measured']:.2f} (claimed {curve.claimed:.2f})"
+            label = f"{method}, p = {p:g}: {_slopes(curve, points)['measured']:.2f} (limit {curve.claimed:.2f})"
             left.loglog(t, exact, label=label, **style)
             left.loglog(t, exact[-1] * (t / t[-1]) ** (-curve.claimed / 2), "--", linewidth=1, **style)
             right.loglog(t, _column(points, "exact_alpha"), **style)

@@ -37,9 +37,9 @@ def figure(output: Path, quick: bool) -> list[Row]:
             log_t,
             theory.worst_case_risk(s, source, alpha=alphas, t=_TIMES, **case).mse,
             "C2",
-            label="worst case, continuous time",
+            label="worst case",
         )
-        ax.loglog(log_t, exact, "C0", label=f"exact risk, {_STEPS} steps")
+        ax.loglog(log_t, exact, "C0", label=f"risk, {_STEPS} steps")
         ax.errorbar(log_t, mse, 2 * stderr, fmt="C0o", fillstyle="none", label="Monte Carlo")
         ax.loglog(log_t, exact[-1] / 2 * (log_t / log_t[-1]) ** (-2 * _Q), "k--", linewidth=1, label=r"$(\ln T)^{-2q}$")
         ax.set(xlabel="ln T", ylabel="MSE", title=method)

@@ -35,6 +35,9 @@ def initial_error(model: Model, truth: Array) -> Array:
 def energies(svd: SVD, error: Array) -> tuple[Array, Array, Array]:
     """Return kappa, the multiplicity and the squared coefficient of `error` by mode; the null space comes last."""
     basis = svd.right
+    if basis.counts is not None and np.iscomplexobj(error):  # a half spectrum takes real vectors only
+        kappa, multiplicity, energy = energies(svd, error.real)
+        return kappa, multiplicity, energy + energies(svd, error.imag)[2]
     counts = np.ones(basis.modes) if basis.counts is None else basis.counts
     coefficients = basis.forward(error)
     outside = 0.0 if basis.complete else np.linalg.norm(error - basis.inverse(coefficients)) ** 2

@@ -108,3 +108,18 @@ def test_the_abstract_posterior_is_bayes_rule_and_obeys_the_error_equation():
     np.testing.assert_allclose(posterior.mean, gain @ (F @ truth + noise))
     np.testing.assert_allclose(posterior.covariance, tau**2 * (C0 - gain @ F @ C0))
     np.testing.assert_allclose((Q + weight * P) @ (posterior.mean - truth), F.T @ noise - weight * P @ truth)
+
+
+def test_a_real_model_takes_a_complex_truth():
+    A, truth = specarm.Convolution([0.2, 0.5, 0.3], 4, "periodic"), np.array([1, 2j, 3 - 1j, 0])
+    model = Model(A, noise_std=1.0, prior=priors.Power(0))
+    bias = specarm.solve(model, A @ truth, alpha=2.0, dt=5.0).mean - truth
+    assert theory.risk(model, truth, **AT).bias2 == pytest.approx(np.linalg.norm(bias) ** 2)
+
+
+def test_the_slides_formula_for_a_drift_from_its_density_misses_a_net_current():
+    """A constant drift has a flat density, so ``rho' / (2 rho)`` is zero however strong the drift is."""
+    path = 2 * 0.01 * np.arange(50_000) + 0.1 * np.random.default_rng(0).standard_normal(50_000).cumsum()
+    occupied = np.histogram(path % 1, bins=5, range=(0, 1), density=True)[0]
+    assert np.abs(np.diff(occupied) * 5 / (2 * occupied[1:])).max() < 0.3
+    np.testing.assert_allclose(specarm.drift.estimate(path, 0.01).mean(np.arange(5) / 5), 2, atol=0.3)
