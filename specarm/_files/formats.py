@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from specarm._files.stored import Box, Stored, Unusable, box_shape, check_size, choose
+from specarm._files.stored import Box, Stored, Unusable, View, box_shape, check_size, choose
 
 
 def open_npy(path: Path, name: str | None, stack: ExitStack) -> Stored:
@@ -71,7 +71,24 @@ def open_fits(path: Path, name: str | None, stack: ExitStack) -> Stored:
         if len(named) == len(images) and not (name and name.isdigit()):
             images = named
         image = images[choose(list(images), name and name.upper(), "image")]
-    return Stored(image.shape, np.dtype(image.section.dtype), image.section.__getitem__)
+    return Stored(image.shape, np.dtype(image.section.dtype), image.section.__getitem__, header=image.header)
+
+
+def world_cards(view: View, ndim: int) -> Any:
+    """Return FITS cards with the world coordinates of the last `ndim` axes of `view`, or None if it has none."""
+    header, picks = view.stored.header, view.picks[-ndim:]
+    ranges = [pick for pick in picks if isinstance(pick, range) and pick.step == 1]
+    if header is None or "CTYPE1" not in header or len(ranges) < ndim:
+        return None
+    from astropy.wcs import WCS
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            world = WCS(header, naxis=ndim).slice(tuple(slice(pick.start, None) for pick in ranges))
+            return world.to_header(relax=True)
+    except ValueError as error:
+        warnings.warn(f"{view.label}: its world coordinates are left out of the result ({error})", stacklevel=2)
+        return None
 
 
 def open_tiff(path: Path, name: str | None, stack: ExitStack) -> Stored:

@@ -55,7 +55,12 @@ class Contents:
     def axis_along(self, view: View) -> np.ndarray | None:
         """Return the table's axis if `view`, a rearranged `self.view`, holds 1-D series that run along it."""
         rows = self.view.picks[0]
-        return self.axis[rows] if self.axis is not None and view.picks[-1] is rows else None
+        runs_down = len(view.shape) == 1 or view.stored is not self.view.stored  # One column, or the table turned.
+        return (
+            self.axis[rows]
+            if self.axis is not None and runs_down and isinstance(rows, range) and len(rows) > 1
+            else None
+        )
 
 
 @dataclass(frozen=True)

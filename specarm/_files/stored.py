@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class Stored:
     dtype: np.dtype
     read: Callable[[Box], np.ndarray]
     colour_axis: int | None = None
+    header: Any = None
+    """The header of a FITS image."""
 
     @classmethod
     def of(cls, array: np.ndarray, colour_axis: int | None = None) -> "Stored":

@@ -30,6 +30,8 @@ class Result:
     axis: np.ndarray | None = None
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Further arrays, kept by the formats that hold arrays of any shape."""
+    world: Any = None
+    """The grid's world coordinates, as FITS cards."""
 
 
 def check_output(path: Path) -> None:
@@ -114,6 +116,8 @@ def _fits(stream: BinaryIO, result: Result) -> None:
 
     (name, first), *others = _planes(result).items()
     units = [fits.PrimaryHDU(first), *(fits.ImageHDU(values, name=name) for name, values in others)]
+    for unit in units:
+        unit.header.extend(result.world or ())
     units[0].name = name
     units[0].header["CREATOR"] = MARK
     for name, value in _scalars(result).items():

@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from specarm._cli import demo, reproduce
+
+
+def test_the_demo_shows_falling_errors_and_honest_bars(cli):
+    status, out, err = cli.run("demo")
+    rows = [line.replace("%", "").split() for line in out.splitlines() if re.match(r" +\d", line)]
+    _, plain, error, bar, covered = np.array(rows, dtype=float).T
+    assert (status, err) == (0, "")
+    assert (np.diff(error) < 0).all() and (error < plain).all()
+    assert bar[-1] < 0.7 * bar[0] and covered.min() >= 90
+    assert np.asarray(Image.open("specarm-demo.png")).std() > 30
+
+
+def test_the_demo_prints_its_table_without_matplotlib(cli, monkeypatch):
+    monkeypatch.setattr(demo, "find_spec", lambda name: None)
+    monkeypatch.setattr(demo, "_FRAMES", 4)
+    status, out, err = cli.run("demo")
+    assert (status, list(Path().iterdir())) == (0, [])
+    assert out.endswith("%\n")
+    assert "specarm[plot]" in err
+
+
+def test_reproduce_passes_its_options_on(cli, monkeypatch):
+    calls = []
+    monkeypatch.setattr(reproduce, "reproduce", lambda *arguments: calls.append(arguments))
+    assert cli.run("reproduce --quick -o figures")[0] == 0
+    assert calls == [(Path("figures"), True)]

@@ -1,0 +1,168 @@
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from specarm._cli import main, runner
+from specarm._files import stacks
+
+OPTIONS = "--matrix matrix.npy --power 0 --alpha 3 -o out.npz --state run.state"
+
+
+def assert_holds(frames):
+    out = np.load("out.npz")
+    assert out["count"] == len(frames)
+    np.testing.assert_allclose(out["predicted"] + out["residual"], frames.mean(axis=0), rtol=0, atol=1e-12)
+
+
+@pytest.fixture
+def instrument(cli, monkeypatch):
+    """Replace the watcher's clock: each pause takes its time at once, and lets the next step of a script happen."""
+
+    class Clock:
+        now, script = 0.0, iter(())
+
+        def monotonic(self):
+            return self.now
+
+        def sleep(self, seconds):
+            self.now += seconds
+            assert self.now < 1000, "the watch never ended"
+            next(self.script, None)
+
+    monkeypatch.setattr(runner, "time", clock := Clock())
+    os.mkdir("in")
+    return clock
+
+
+def test_resuming_takes_only_what_is_new_wherever_the_files_went(cli, scans):
+    os.mkdir("in")
+    np.save("in/a.npy", scans.frames[:3])
+    np.save("in/b.npy", scans.frames[3:5])
+    for _ in range(2):
+        cli.ok(f"solve in in/a.npy {OPTIONS}")
+        assert_holds(scans.frames[:5])
+    os.rename("in/a.npy", "in/renamed.npy")
+    np.save("in/b.npy", scans.frames[3:8])
+    cli.ok(f"solve in {OPTIONS}")
+    assert_holds(scans.frames[:8])
+    shutil.copytree("in", "copy", copy_function=shutil.copyfile)
+    np.save("copy/c.npy", scans.frames[8:])
+    cli.ok(f"solve copy {OPTIONS}")
+    assert_holds(scans.frames)
+
+
+def test_equal_frames_in_different_files_all_count(cli, scans):
+    for name in "abc":
+        np.save(f"{name}.npy", scans.frames[0])
+        os.utime(f"{name}.npy", (0, 0))
+    assert cli.ok(f"solve a.npy b.npy c.npy {OPTIONS} --noise-std 1")["count"] == 3
+
+
+def test_a_changed_file_or_model_is_refused(cli, scans):
+    cli.ok(f"solve scans.npy {OPTIONS}")
+    assert "run.state" in cli.fails("solve scans.npy --psf psf.npy -o out.npz --state run.state")
+    np.save("scans.npy", scans.frames[:, ::-1])
+    os.utime("scans.npy", (0, 0))
+    assert "scans.npy: has changed since it was taken" in cli.fails(f"solve scans.npy {OPTIONS}")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_fifty_kills_lose_and_repeat_nothing(cli, scans, monkeypatch):
+    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(stacks, "_PIECE_ENTRIES", 80)
+    rng = np.random.default_rng(0)
+    frames = rng.normal(size=(8, 25, 40)) + scans.frames[0]
+    os.mkdir("in")
+    for number, stack in enumerate(frames):
+        np.save(f"in/{number}.npy", stack)
+    line = f"solve in {OPTIONS} --no-std"
+    cli.ok(line)
+    unbroken = dict(np.load("out.npz"))
+    os.remove("run.state")
+    start = time.perf_counter()
+    cli.ok(line)
+    duration = time.perf_counter() - start
+
+    kills, resumed = 0, 0
+    while kills < 50:
+        os.remove("run.state")
+        for _ in range(2):
+            if not (child := os.fork()):
+                try:
+                    main(line.split())
+                finally:
+                    os._exit(0)
+            time.sleep(rng.uniform(0, duration))
+            os.kill(child, signal.SIGKILL)
+            kills += os.WIFSIGNALED(os.waitpid(child, 0)[1])
+        resumed += Path("run.state").exists()
+        cli.ok(line)
+        assert_holds(frames.reshape(-1, 40))
+        for name, value in unbroken.items():
+            np.testing.assert_allclose(np.load("out.npz")[name], value, rtol=1e-9, atol=1e-12)
+        assert not list(Path().glob(".*.part"))
+    assert resumed
+
+
+def test_watching_takes_each_finished_file_once(cli, scans, instrument):
+    def script():
+        np.save("in/0.npy", scans.frames[0])
+        # A slow writer of text: each state of this file would be a valid table.
+        with open("in/1.csv", "w") as table:
+            for frame in scans.frames[1:8]:
+                print(*frame, sep=",", file=table, flush=True)
+                yield
+        # A writer that stalls for longer than --settle.
+        np.save("whole.npy", scans.frames[8:10])
+        Path("in/2.npy").write_bytes(Path("whole.npy").read_bytes()[:300])
+        np.save("in/stray.npy", np.ones(7))
+        yield from range(8)
+        assert_holds(scans.frames[:8])
+        shutil.copyfile("whole.npy", "in/2.npy")
+        os.utime("in/0.npy", (0, 0))
+        np.save("in/.3.npy", scans.frames[10:])
+        yield from range(8)
+        os.rename("in/.3.npy", "in/3.npy")
+
+    instrument.script = script()
+    summary = cli.ok(f"solve in {OPTIONS} --watch --until-idle 10 --plot in/live.png")
+    assert_holds(scans.frames)
+    assert summary["stderr"].count("2.npy: is cut short") == summary["stderr"].count("stray.npy: 7 values") == 1
+
+
+def test_watching_stops_at_the_target(cli, scans, instrument):
+    def script():
+        for number, frame in enumerate(scans.frames):
+            np.save(f"in/{number}.npy", frame)
+            yield from range(6)
+
+    def error_bar(count):
+        precision = count / 0.05**2 * scans.matrix.T @ scans.matrix + 3 * np.eye(40)
+        return np.sqrt(np.trace(np.linalg.inv(precision)) / 40)
+
+    instrument.script = script()
+    summary = cli.ok(f"solve in {OPTIONS} --noise-std 0.05 --watch --until-std {(error_bar(4) + error_bar(5)) / 2}")
+    assert (summary["count"], summary["target_reached"]) == (5, True)
+    assert summary["rms_std"] == pytest.approx(error_bar(5))
+
+
+def test_ctrl_c_ends_a_watch_with_its_result(cli, scans, instrument):
+    def script():
+        shutil.copy("scans.npy", "in")
+        yield from range(8)
+        signal.raise_signal(signal.SIGINT)
+
+    instrument.script = script()
+    assert cli.ok(f"solve in {OPTIONS} --watch")["count"] == 12
+
+
+def test_a_watch_ends_on_a_bad_option_or_without_data(cli, scans, instrument):
+    assert "no data arrived" in cli.fails(f"solve in {OPTIONS} --watch --until-idle 5")
+    shutil.copy("scans.npy", "in")
+    assert "psf.npy: has 5 values" in cli.fails(f"solve in {OPTIONS} --watch --mask psf.npy")
