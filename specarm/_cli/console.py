@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+_KEYWORD = re.compile(r"(?<= )(noise_std|noise_cov|baseline|mask|boundary|engine|rtol|maxiter)=(?=([\w'\"])?)")
+
 
 def printable(text: object) -> str:
     """Return one line of text, whatever a file's name or a library's message holds."""
@@ -21,8 +23,9 @@ def printable(text: object) -> str:
 
 
 def complain(level: str, message: object) -> None:
-    """Write an error or a warning as one line."""
-    print(f"specarm: {level}: {printable(message)}", file=sys.stderr, flush=True)
+    """Write an error or a warning as one line, with the library's keywords spelt as options."""
+    line = _KEYWORD.sub(lambda keyword: f"--{keyword[1].replace('_', '-')}{' ' * bool(keyword[2])}", str(message))
+    print(f"specarm: {level}: {printable(line)}", file=sys.stderr, flush=True)
 
 
 class Progress:

@@ -54,6 +54,9 @@ class Ledger:
     def __str__(self) -> str:
         return json.dumps([asdict(entry) for entry in self._by_place.values()])
 
+    def __contains__(self, source: Source) -> bool:
+        return _place(source) in self._by_place
+
     def is_done(self, source: Source, stamp: Stamp) -> bool:
         """Say, without opening it, whether this very file has been taken in full."""
         entry = self._by_place.get(_place(source))
@@ -62,12 +65,13 @@ class Ledger:
     def entry_for(self, source: Source, stamp: Stamp, stack: Stack) -> Entry:
         """Return the file's entry, with what was taken of the same frames under any name. Nothing is recorded."""
         path, selection = _place(source)
-        entry = Entry(path, selection, *stamp, _digest(stack.read(0, 1)), total=len(stack))
+        first = stack.read(0, 1)
+        entry = Entry(path, selection, *stamp, _digest(first), total=len(stack))
         known = self._by_place.get((path, selection))
-        # A copy or a moved file keeps its name; a renamed one keeps its time and leaves its old place.
-        relatives = self._by_trait.get((entry.first, os.path.basename(path)), []) + [
-            old for old in self._by_trait.get((entry.first, stamp), []) if not os.path.exists(old.path)
-        ]
+        # A copy keeps its name, and a renamed file its time. Blank frames are alike without being copies.
+        named, timed = (self._by_trait.get((entry.first, trait), []) for trait in (os.path.basename(path), stamp))
+        relatives = [old for old in named + timed if old.path == path or not os.path.exists(old.path)]
+        relatives += named if first.any() else []
         for old in sorted(relatives, key=lambda old: -old.taken):
             if old.taken > len(stack) or _digest(stack.read(old.taken - 1, old.taken)) == old.last:
                 entry.taken, entry.last = old.taken, old.last

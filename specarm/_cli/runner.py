@@ -110,6 +110,8 @@ class Runner(ABC):
                 self._begin(contents, stack)
             self.notes |= dict.fromkeys(contents.notes)
             entry = self._ledger.entry_for(source, stamp, stack)
+            if entry.taken and source not in self._ledger:
+                self.notes["Frames that had been taken under another name were not counted again."] = None
             for piece in stack.pieces(entry.taken):
                 self.absorb(contents, piece, entry.taken)
                 self._ledger.record(entry, piece)

@@ -21,6 +21,8 @@ def check_destination(file: File) -> Path:
         raise FileNotFoundError(f"{os.fspath(file)}: cannot be written, because its folder does not exist")
     if path.exists() and not path.is_file():
         raise FileExistsError(f"{os.fspath(file)}: cannot be written, because it is a folder or a device")
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(f"{os.fspath(file)}: cannot be written, because its folder is read-only")
     return path
 
 

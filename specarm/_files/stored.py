@@ -44,7 +44,7 @@ def naming(label: str) -> Iterator[None]:
 
 def grid(shape: Sequence[int]) -> str:
     """Write a shape as people do: 50 x 60."""
-    return " x ".join(map(str, shape))
+    return " x ".join(map(str, shape or (1,)))
 
 
 def choose(names: Sequence[str], name: str | None, noun: str) -> str:

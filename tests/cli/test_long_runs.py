@@ -52,7 +52,7 @@ def test_resuming_takes_only_what_is_new_wherever_the_files_went(cli, scans):
     assert_holds(scans.frames[:8])
     shutil.copytree("in", "copy", copy_function=shutil.copyfile)
     np.save("copy/c.npy", scans.frames[8:])
-    cli.ok(f"solve copy {OPTIONS}")
+    assert "not counted again" in " ".join(cli.ok(f"solve copy {OPTIONS}")["notes"])
     assert_holds(scans.frames)
 
 
@@ -61,6 +61,10 @@ def test_equal_frames_in_different_files_all_count(cli, scans):
         np.save(f"{name}.npy", scans.frames[0])
         os.utime(f"{name}.npy", (0, 0))
     assert cli.ok(f"solve a.npy b.npy c.npy {OPTIONS} --noise-std 1")["count"] == 3
+    for folder in "de":
+        os.mkdir(folder)
+        np.save(f"{folder}/blank.npy", np.zeros(40))
+    assert cli.ok(f"solve d e {OPTIONS} --noise-std 1")["count"] == 5
 
 
 def test_a_changed_file_or_model_is_refused(cli, scans):

@@ -124,6 +124,7 @@ def test_the_summary_forecasts_and_points_out_blank_frames(cli, scans):
         ("scans.npy nan.npy --psf psf.npy", "nan.npy: frame 5 has an empty, NaN or infinite value; --mask-nan"),
         ("scans.npy --psf nan.npy", "nan.npy: has an empty, NaN"),
         ("psf.npy --psf matrix.npy", "psf.npy: 5 values are neither one 2-D frame nor a stack"),
+        ("ones.npy --psf psf.npy", "--noise-std"),
         ("junk.tif --psf psf.npy", "junk.tif: cut, damaged"),
         ("junk.xlsx --psf psf.npy", "junk.xlsx: unknown extension"),
         ("empty --psf psf.npy", "empty: has no data files"),
@@ -150,6 +151,7 @@ def test_a_failure_is_one_line_and_changes_no_file(cli, scans, line, cause):
         Path(name).write_bytes(b"something else")
     np.save("short.npy", scans.frames[:, 1:])
     np.save("nan.npy", np.where(np.arange(12)[:, None] == 5, np.nan, scans.frames))
+    np.save("ones.npy", np.ones((3, 40)))
     os.mkdir("empty")
     os.symlink("psf.npy", "link.npy")
     assert cause in cli.fails(f"solve -o out.npz {line}")
