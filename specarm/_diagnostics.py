@@ -3,6 +3,17 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
+from specarm._types import Array
+
+
+def neighbour_correlation(grid: Array) -> float:
+    """Return the correlation of neighbouring entries, along the axis where it is greatest."""
+    lines = [np.moveaxis(grid, axis, 0) for axis, n in enumerate(grid.shape) if n > 1]
+    lagged = max((float(np.sum(line[1:].conj() * line[:-1]).real) for line in lines), default=0.0)
+    return lagged / max(float(np.vdot(grid, grid).real), 1e-300)
+
 
 @dataclass(frozen=True)
 class Diagnostics:
@@ -21,7 +32,7 @@ class Diagnostics:
     residual_correlation : float
         The correlation of neighbours in the whitened residual; near or below 0 if the model fits.
     rule_disagreement : float or None
-        The ratio of the numbers of modes that the chosen alpha and robust GCV resolve; 1 if they agree.
+        The ratio of the numbers of modes that the chosen alpha and a second rule resolve; 1 if they agree.
     frame_correlation, drift : float or None
         The correlation of the noise from frame to frame, and the variance of a linear trend over the frames in units
         of that which noise would give. None before the third frame.

@@ -11,14 +11,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from specarm._checks import flat_on_grid, positive
-from specarm._diagnostics import Diagnostics
+from specarm._diagnostics import Diagnostics, neighbour_correlation
 from specarm._errors import ModelWarning
 from specarm._evidence import Component
 from specarm._forecast import Time, time_to
 from specarm._operators.arrays import as_numbers
 from specarm._rules import Curve, apply_rule, rule_name
 from specarm._schemes import Filter, History, tikhonov
-from specarm._selection import Choice, residual_correlation
+from specarm._selection import Choice
 from specarm._stream.reading import Reading
 from specarm._types import Array, Seed
 from specarm.priors import Prior
@@ -288,7 +288,7 @@ class Estimate:
             prior=repr(self.prior),
             noise=reading.noise_note + ("; it is correlated between entries" if tinted else ""),
             reduced_chi2=chi2,
-            residual_correlation=residual_correlation(reading, residual)[0],
+            residual_correlation=neighbour_correlation(whitening.on_grid(residual)),
             rule_disagreement=choice.disagreement,
             frame_correlation=steadiness.correlation,
             drift=steadiness.drift,

@@ -14,6 +14,9 @@ from specarm._types import Array
 _SHARP = 1 / 0.3**2
 """Past this information on log eps, the grid is too coarse for the peak, and the peak too narrow to matter."""
 
+_CAUTION = 0.25
+"""Error bars give a shape's prior plausibility only this power, so that a rough truth stays within them."""
+
 _NODES, _NEGLIGIBLE = 7, 3e-3
 
 
@@ -54,6 +57,8 @@ class Profile:
     @cached_property
     def eps(self) -> float:
         """The eps of greatest evidence; where there is no clear one, the most probable."""
+        if self.candidate.eps:
+            return self.candidate.eps
         if self._beyond:  # every mode is resolved, and the optimum lies below the grid
             grid = self.grid[1] * np.exp(-STEP * np.arange(200, -1, -1))
             return refine(self._score, grid, int(self._score(grid).argmax()))
@@ -106,7 +111,11 @@ class Verdict:
     def __init__(self, candidates: list[Candidate], noise: float | None) -> None:
         self.candidates, self.noise = candidates, noise
         self._profiles = [Profile(candidate, noise) for candidate in candidates]
-        self.best = self._profiles[0] if len(candidates) == 1 else max(self._profiles, key=lambda p: p.log_mass)
+        self.best = (
+            self._profiles[0]
+            if len(candidates) == 1
+            else max(self._profiles, key=lambda p: p.log_mass + p.candidate.log_prior)
+        )
 
     @cached_property
     def component(self) -> Component:
@@ -120,7 +129,8 @@ class Verdict:
 
     def mixture(self) -> list[Component]:
         """Return the posteriors that the evidence leaves open, with weights that sum to 1."""
-        shares = [math.exp(profile.log_mass - self.best.log_mass) for profile in self._profiles]
+        scores = [profile.log_mass + _CAUTION * profile.candidate.log_prior for profile in self._profiles]
+        shares = np.exp(np.array(scores) - max(scores))
         kept = [(profile, share) for profile, share in zip(self._profiles, shares, strict=True) if share > _NEGLIGIBLE]
         parts = [
             part for profile, share in kept for part in profile.components(share) if part.weight > _NEGLIGIBLE / 30

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from specarm._engines.cells import decisive, fit, fit_with_colour
 from specarm._engines.contract import Engine, Memory
@@ -12,9 +13,13 @@ from specarm._evidence import Component, Verdict
 from specarm._rules import apply_rule
 from specarm._schemes import Share, tikhonov
 from specarm._spectrum import Spectrum, refine
+from specarm._stream.noise_shape import octaves
+from specarm._stream.patch import wave_power
 from specarm._stream.reading import ASK_FOR_NOISE, Reading
+from specarm._stream.steadiness import FALSE_ALARM
 from specarm._types import Array
 
+_PATTERNS_UP_TO = 1 << 16
 _DECISIVE, _LOUDER = 10.0, 1.3
 """The stated noise is overruled when one at least 1.3 times its variance has e^10 times its evidence."""
 
@@ -59,15 +64,6 @@ class Choice:
         return exact or self.best.system.spectrum(self.best.data, self.best.eps)
 
 
-def residual_correlation(reading: Reading, residual: Array) -> tuple[float, float]:
-    """Return the largest correlation of neighbours in a whitened residual, and their product of ``(1 + r) / (1 - r)``."""
-    grid = (residual.view(complex) if reading.whitening.split else residual).reshape(reading.model.operator.dimsd)
-    energy = max(float(np.vdot(grid, grid).real), 1e-300)
-    lines = [np.moveaxis(grid, axis, 0) for axis, n in enumerate(grid.shape) if n > 1]
-    lagged = [float(np.sum(line[1:].conj() * line[:-1]).real) / energy for line in lines] or [0.0]
-    return max(lagged), math.prod((1 + r) / (1 - r) for r in lagged if r > 0)
-
-
 def _weigh(engine: Engine, reading: Reading, noise: float | None, memory: Memory) -> Verdict:
     verdict = Verdict(engine.candidates(reading.centred, noise, memory), noise)
     if noise is None and verdict.best.is_flat:
@@ -76,25 +72,53 @@ def _weigh(engine: Engine, reading: Reading, noise: float | None, memory: Memory
 
 
 def _too_quiet(verdict: Verdict, engine: Engine, noise: float) -> bool:
-    """Say whether louder or correlated noise than `noise` explains the frame decisively better."""
+    """Say whether louder or correlated noise than `noise` explains the frame decisively better.
+
+    What the operator could pass without much amplification is never taken for misfit: it may be detail of the unknown.
+    """
     cells = verdict.best.candidate.cells
     if cells is not None:
         stated = fit(cells, engine.prior, noise, start=verdict.best.candidate.shape)
         free = fit_with_colour(cells, engine.prior, None, white=True, start=stated)
-        return free.score - stated.score > decisive(cells) and free.noise > _LOUDER * noise
-    free_verdict = Verdict(verdict.candidates, None)
-    return free_verdict.peak - verdict.peak > _DECISIVE and free_verdict.component.noise > _LOUDER * noise
+        return cells.damping > 3 and free.score - stated.score > decisive(cells) and free.noise > _LOUDER * noise
+    louder = Verdict([replace(candidate, eps=None) for candidate in verdict.candidates], None)
+    if louder.peak - verdict.peak < _DECISIVE or louder.component.noise < _LOUDER * noise:
+        return False
+    spectrum = verdict.best.spectrum
+    if not engine.averages or spectrum.residual(np.array(verdict.best.eps)) > _LOUDER * noise * spectrum.size:
+        return True
+    tight, loose = (part.system.mean(part.data, part.eps, tikhonov) for part in (verdict.component, louder.component))
+    passed = [np.linalg.norm(verdict.component.system.K._matvec(u)) / np.linalg.norm(u) for u in (tight - loose, loose)]
+    return bool(passed[0] < passed[1] / 10)
+
+
+def _pattern(reading: Reading, best: Component) -> float:
+    """Return the residual's power over the noise's in the octave where it is surely greatest; 1 if there is none."""
+    system = best.system
+    residual = system.whitening.apply(reading.centred) - system.K._matvec(system.mean(best.data, best.eps, tikhonov))
+    grid = system.whitening.on_grid(residual)
+    _, waves, power = octaves(wave_power(grid, grid.ndim), 8)
+    parts = 2 if grid.dtype.kind == "c" else 1
+    excess = power / (best.noise * (2 if system.whitening.split else 1))
+    sure = excess > np.maximum(chdtri(parts * waves, 10 * FALSE_ALARM) / (parts * waves), 2)
+    return float(excess[sure].max(initial=1))
 
 
 def _disagreement(spectrum: Spectrum, best: Component, share: Share) -> tuple[float, tuple[str, ...]]:
-    """Return the ratio of the numbers of modes that the choice and robust GCV resolve, and a warning if it is large."""
-    other = apply_rule("robust-gcv", spectrum, best.noise, share).best
-    few, many = sorted(1 + float(spectrum.dimension(np.array(eps))) for eps in (best.eps, other))
-    if many < 3 * few + 20:
-        return many / few, ()
-    return many / few, (
-        f"The rules disagree: one resolves {many - 1:.0f} modes and another {few - 1:.0f}. Compare the estimate with "
-        "that of alpha='robust-gcv' or alpha='evidence', and check the model.",
+    """Return the ratio of the numbers of modes that the choice and a second rule resolve, and a warning if it is large.
+
+    Each second rule has failures of its own, so the one that agrees better counts.
+    """
+    own, ratio = 1 + float(spectrum.dimension(np.array(best.eps))), math.inf
+    for rule in ("discrepancy", "robust-gcv"):
+        other = 1 + float(spectrum.dimension(np.array(apply_rule(rule, spectrum, best.noise, share).best)))
+        few, many = sorted((own, other))
+        ratio = min(ratio, many / few)
+        if many < 3 * few + 20:
+            return ratio, ()
+    return ratio, (
+        f"The rules disagree: the chosen alpha resolves {own - 1:.0f} modes, and robust GCV {other - 1:.0f}. Compare "
+        "the estimates of both, and check the model.",
     )
 
 
@@ -111,17 +135,17 @@ def _by_evidence(engine: Engine, reading: Reading, memory: Memory) -> tuple[Verd
             "operator, its boundary and the noise.",
         )
     best = verdict.component
-    if verdict.best.candidate.cells is None and engine.averages:
-        system = best.system
-        residual = system.whitening.apply(reading.centred) - system.K._matvec(
-            system.mean(best.data, best.eps, tikhonov)
-        )
-        correlation, alike = residual_correlation(reading, residual)
-        if correlation > 0.1 + 4 / math.sqrt(system.whitening.dof):
-            verdict = _weigh(engine, reading, best.noise * alike, memory)
+    if verdict.best.candidate.cells is None and engine.averages and reading.frame.size <= _PATTERNS_UP_TO:
+        for _ in range(3):
+            excess = _pattern(reading, verdict.component)
+            if excess == 1:
+                break
+            verdict = _weigh(engine, reading, verdict.component.noise * excess, memory)
+        if verdict.component.noise > best.noise:
             warnings += (
-                f"The residual is not noise: its neighbours have correlation {correlation:.2f}, so the model does not "
-                "fit. Alpha is safer and the error bars are wider for it. Check the operator and the baseline.",
+                f"The model does not fit: the residual holds a pattern {math.sqrt(verdict.component.noise / best.noise):.3g} "
+                "times as strong as noise. Alpha is safer and the error bars are wider for it. Check the operator and "
+                "the baseline.",
             )
     stated = best.noise if noise is None else noise
     return verdict, max(verdict.component.noise - stated, 0.0) if warnings else 0.0, warnings

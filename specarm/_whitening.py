@@ -183,6 +183,10 @@ class Whitening:
         z = np.ascontiguousarray(z).view(complex) if self.split else z
         return self._weigh(self._decorrelate(self._project(z), adjoint=True))
 
+    def on_grid(self, z: Array) -> Array:
+        """Return a whitened frame with the shape and type of a frame."""
+        return (z.view(complex) if self.split else z).reshape(self.operator.dimsd)
+
     def fitted_baseline(self, residual: Array) -> Any:
         """Return the combination of the baseline's columns, (m,), that best fits `residual`; 0 without a baseline."""
         if self.baseline is None:

@@ -46,6 +46,23 @@ def _taper(dims: tuple[int, ...]) -> Array:
     return reduce(np.multiply.outer, lines).ravel()
 
 
+def _smeared(gain: Array, grid: Grid, frame: tuple[int, ...]) -> Array:
+    """Return the gains that the determinant of a finite frame sees.
+
+    A frame of n entries cannot tell frequencies within about 3 / n apart, so it has no modes at the transfer function's
+    zeros (Fisher and Hartwig 1968). Counting them as modes of pure noise would drive the fitted noise to nothing.
+    """
+    from scipy.ndimage import convolve1d
+
+    field = gain.reshape(grid.basis.spectrum)
+    for axis, (n, period) in enumerate(zip(frame, grid.basis.dims, strict=True)):
+        if period > n:
+            weight = min(0.114 * (period / n) ** 2, 0.25)
+            half = field.shape[axis] < period
+            field = convolve1d(field, [weight, 1 - 2 * weight, weight], axis, mode="mirror" if half else "wrap")
+    return field.ravel()
+
+
 def tapered_cells(A: Convolution, y: Array) -> Cells:
     """Return the cells of a tapered frame, whatever the boundary."""
     is_complex = y.dtype.kind == "c"
@@ -193,6 +210,7 @@ class CanvasEngine(Engine):
     @cached_property
     def _grouping(self) -> Grouping:
         basis, gain = self.grid.basis, self.strength if self._tint is None else self.strength / self._tint
+        gain = _smeared(gain, self.grid, self.operator.dimsd)
         return Grouping(gain, basis.laplacian, basis.counts, self.whitening.parts, max(self.operator.dimsd))
 
     @cached_property
@@ -245,4 +263,4 @@ class CanvasEngine(Engine):
                 break
             if round_ < _ROUNDS - 1:
                 shape = better
-        return [Candidate(system, data, cells.spectrum(shape), cells if white else None, shape)]
+        return [Candidate(system, data, cells.spectrum(shape), cells if white else None, shape, cells.eps(shape))]

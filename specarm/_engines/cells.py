@@ -64,6 +64,11 @@ class Cells:
         level = float(np.average(tint, weights=self.count))
         return tint / level, level
 
+    @property
+    def damping(self) -> float:
+        """The average logarithm of how much more weakly than the strongest mode the operator passes a mode."""
+        return float(np.average(-np.log((self.gain / self.gain.max()).clip(1e-8)), weights=self.count))
+
     def eps(self, shape: Shape) -> float:
         """Return the eps of `shape` for a system whose noise is scaled to average 1."""
         return shape.eps * self.tint(shape.beta)[1]
@@ -141,15 +146,21 @@ class _Likelihood:
         return float(scores.max()), theta
 
     def climb(self, theta: Array, steps: int) -> tuple[float, Array]:
-        """Fisher scoring within the bounds, damped as by Levenberg and Marquardt."""
+        """Fisher scoring within the bounds, damped as by Levenberg and Marquardt.
+
+        An unknown noise is nudged upwards, by about as many modes as the frame's edges leave in doubt. Where the
+        evidence cannot tell small noise from none, that stops it at the largest that the data allow.
+        """
         signal, noise, log_lam = self.variances(theta)
         score, damping = float(self.score(signal + noise)), 1e-6
+        lift = self.free[3] * (1 + 0.2 * math.sqrt(self.count.sum()))
         for _ in range(steps):
             total = signal + noise
             taken, left = signal / total, noise / total
             bend = -theta[1] * taken / (1 + self.lam * math.exp(-theta[2]))
             slopes = np.array([taken, -taken * log_lam, bend, left, -left * self.lam])
             gradient, fisher = slopes @ (self.power / total - self.count), (slopes * self.count) @ slopes.T
+            gradient[3] += lift
             held = ((theta <= self.low) & (gradient < 0)) | ((theta >= self.high) & (gradient > 0))
             moving = np.flatnonzero(self.free & ~held)
             gradient, fisher = gradient[moving], fisher[np.ix_(moving, moving)]
@@ -158,13 +169,14 @@ class _Likelihood:
                 step[moving] = np.linalg.solve(fisher + np.diag(damping * fisher.diagonal() + 1e-6), gradient)
                 trial = self.admit(theta + step / max(1.0, float(np.abs(step).max()) / 6))
                 signal, noise, log_lam = self.variances(trial)
-                gained = float(self.score(signal + noise)) - score
+                reached = float(self.score(signal + noise))
+                gained = reached - score + 0.5 * self.cells.parts * lift * (trial[3] - theta[3])
                 if gained >= 0:
                     break
                 damping *= 20
             else:
                 break
-            theta, score, damping = trial, score + gained, max(damping / 10, 1e-8)
+            theta, score, damping = trial, reached, max(damping / 10, 1e-8)
             if gained < 1e-3:
                 break
         return score, theta
@@ -184,18 +196,24 @@ def fit(cells: Cells, prior: Prior, noise: float | None, *, colour: bool = False
 
 
 def fit_with_colour(cells: Cells, prior: Prior, noise: float | None, white: bool, start: Shape | None = None) -> Shape:
-    """Fit as `fit` does; where the noise is unknown and so far `white`, let it be correlated if the data insist."""
+    """Fit as `fit` does; where the noise is unknown and so far `white`, let it be correlated if the data insist.
+
+    Noise shows only where the operator damps the signal. A spectrum that falls nearly as fast as the operator's could
+    just as well be fine detail of the scene, and is left to the prior.
+    """
     plain = fit(cells, prior, noise, start=start if start is None or not start.beta else None)
     if noise is not None or not white or not prior.learned:
         return plain
-    starts = [plain, replace(plain, order=2.0, beta=0.3, noise=plain.noise * 3)]
-    tinted = max((fit(cells, prior, None, colour=True, start=s) for s in starts), key=lambda shape: shape.score)
-    return tinted if tinted.score - plain.score > decisive(cells) else plain
+    steepest = 0.6 * cells.damping / float(np.average(cells.laplacian, weights=cells.count))
+    starts = [plain, replace(plain, order=2.0, beta=steepest / 2, noise=plain.noise * 3)]
+    tinted = [fit(cells, prior, None, colour=True, start=s) for s in starts]
+    sure = [shape for shape in tinted if shape.beta < steepest and shape.score - plain.score > decisive(cells)]
+    return max(sure, key=lambda shape: shape.score, default=plain)
 
 
 def decisive(cells: Cells) -> float:
     """Return the gain in log evidence that overrules the stated noise. Real scenes never quite follow the prior."""
-    return 8 + 0.01 * cells.parts * float(cells.count.sum())
+    return 6 + 0.001 * cells.parts * float(cells.count.sum())
 
 
 def likelihood_of(cells: Cells, prior: Prior, shape: Shape) -> float:

@@ -109,6 +109,10 @@ class Candidate:
     """The same data by spatial frequency, if the engine has them."""
     shape: "Shape | None" = None
     """What was fitted to them."""
+    eps: float | None = None
+    """The evidence's choice, if the engine has already had to make it."""
+    log_prior: float = 0.0
+    """How plausible this shape was before the data."""
 
 
 class Engine:

@@ -2,6 +2,10 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
 
 from specarm._engines.contract import Candidate
 from specarm.priors import Smoothness
@@ -12,6 +16,16 @@ _WORTH_A_LOOK = 4.0
 """Neighbours are tried while the log evidence is within this of the best."""
 
 Point = tuple[int, int]
+
+
+@cache
+def _plausibility(order: float, length: float) -> float:
+    """Return the log prior weight of a shape: a grid is usually fine enough that neighbours are alike.
+
+    It falls with the rms step between neighbours, to -10 for white noise, so informative data overrule it.
+    """
+    laplacian = 4 * np.sin(np.pi * (np.arange(512) + 0.5) / 1024) ** 2
+    return -10 * math.sqrt(np.average(laplacian, weights=(laplacian + length**-2) ** -order) / 2)
 
 
 class Lattice:
@@ -31,15 +45,20 @@ class Lattice:
             if order > 0 or j == 0  # white has no length
         }
 
+    def _candidate(self, make: Callable[[Smoothness], Candidate], point: Point) -> Candidate:
+        return replace(
+            make(self.priors[point]), log_prior=_plausibility(self.priors[point].order, self.priors[point].length)
+        )
+
     def search(self, candidate: Callable[[Smoothness], Candidate], noise: float | None, whole: bool) -> list[Candidate]:
         """Return every point's candidate if `whole`; else spread out from the middle while the evidence is high."""
         if whole:
-            return [candidate(prior) for prior in self.priors.values()]
+            return [self._candidate(candidate, point) for point in self.priors]
         found: dict[Point, tuple[float, Candidate]] = {}
         waiting = {(self._size[0] // 2, self._size[1] // 2)}
         while waiting:
             for point in sorted(waiting):
-                tried = candidate(self.priors[point])
+                tried = self._candidate(candidate, point)
                 found[point] = float(tried.spectrum.evidence(noise=noise)[0].max()), tried
             best = max(score for score, _ in found.values())
             good = [point for point, (score, _) in found.items() if score > best - _WORTH_A_LOOK]

@@ -73,6 +73,10 @@ class PrecisionSystem(IterativeSystem):
         if not in_frequencies and not isinstance(self.prior, Precision):
             return None  # K* K + eps I has a cluster at eps, which a rough preconditioner would only spread
         inverse = 1 / (coordinates.symbol + eps * self.precision)
+        if coordinates.values is None:  # a probed symbol averages over directions that K hardly sees: trust it less
+            inverse = (coordinates.symbol / 3 + eps * self.precision) ** -0.9 * (eps * self.precision).clip(
+                1e-12 * coordinates.symbol
+            ) ** -0.1
         if not in_frequencies:
             basis = coordinates.frequencies
             return lambda r: basis.inverse(inverse * basis.forward(r), overwrite=True)
@@ -95,21 +99,28 @@ class PrecisionSystem(IterativeSystem):
         assert self.coordinates.grid
         return Gaps(self.coordinates.grid)
 
-    def solve(self, rhs: Array, eps: float, rtol: float, start: Array = None) -> Array:
+    def solve(self, rhs: Array, eps: float, rtol: float, start: Array = None, enough: int | None = None) -> Array:
         """Return the working vector B^-1 rhs."""
         known, precondition = self._preconditioned
         if known != eps:
             self._preconditioned = known, precondition = eps, self._preconditioner(eps)
         space = self.coordinates.space
         return conjugate_gradients(
-            lambda c: self._normal(c, eps), rhs, precondition, space, self.settings, rtol=rtol, start=start
+            lambda c: self._normal(c, eps),
+            rhs,
+            precondition,
+            space,
+            self.settings,
+            rtol=rtol,
+            start=start,
+            enough=enough,
         )
 
-    def working_mean(self, data: Work, eps: float, rtol: float) -> Array:
+    def working_mean(self, data: Work, eps: float, rtol: float, enough: int | None = None) -> Array:
         """Return Tikhonov's estimate as a working vector, starting from the last one."""
         rhs, start = self.coordinates.adjoint(self.whitening.apply(data.y)), data.memory.get("solution")
         fits = start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype)
-        data.memory["solution"] = self.solve(rhs, eps, rtol, start if fits else None)
+        data.memory["solution"] = self.solve(rhs, eps, rtol, start if fits else None, enough)
         return data.memory["solution"]
 
     def mean(self, data: Work, eps: float, share: Share) -> Array:

@@ -21,6 +21,11 @@ from specarm.priors import Prior, Smoothness
 
 _ROUNDS, _SETTLED, _REACH = 25, 0.15, math.log(1e3)
 _DATA_RTOL, _PROBE_RTOL = 3e-3, 5e-2
+_QUIETEST = 0.3
+"""The most that one round may lower the noise's variance, as a factor."""
+
+_ENOUGH = 60
+"""The most steps of a solve within one round. The next round goes on from where it stopped."""
 
 
 class PrecisionEngine(Engine):
@@ -67,7 +72,7 @@ class PrecisionEngine(Engine):
     def _measure(self, system: PrecisionSystem, y: Array, shape: Shape, memory: Memory) -> tuple[Cells, Array]:
         """Return cells whose evidence has the true one's gradient at `shape`, and each band's weight in that gradient."""
         coordinates, space, eps = self.coordinates, self.whitening.space, shape.eps
-        c = system.working_mean(system.project(y, memory), eps, _DATA_RTOL)
+        c = system.working_mean(system.project(y, memory), eps, _DATA_RTOL, _ENOUGH)
         residual = self.whitening.apply(y) - coordinates.forward(c)
         misfit, energy = space.dot(residual, residual), eps * self._by_band(c, system.penalty(c)).clip(0)
         rng, starts = np.random.default_rng(0), memory.setdefault("probes", {})
@@ -77,7 +82,7 @@ class PrecisionEngine(Engine):
             rhs = coordinates.adjoint(space.signs(rng, system.is_complex))
             start = starts.get(count)
             starts[count] = x = system.solve(
-                rhs, eps, _PROBE_RTOL, start if start is not None and start.dtype == rhs.dtype else None
+                rhs, eps, _PROBE_RTOL, start if start is not None and start.dtype == rhs.dtype else None, _ENOUGH
             )
             penalty = eps * system.penalty(x)
             taken, spread = taken + self._by_band(rhs, x), spread + self._by_band(x, penalty)
@@ -92,7 +97,7 @@ class PrecisionEngine(Engine):
         for lift in [0, *np.geomspace(1e-9, 1 - 1e-9, 120)]:  # until the bands claim no more than the frame holds
             f = share + lift * (1 - share)
             rest_count, rest_power = dof - (taken / f).sum(), misfit - (energy * (1 - f) / f).sum()
-            if rest_count >= 0 and rest_power >= 0:
+            if rest_count >= 0 and rest_power >= _QUIETEST * rest_count * misfit / (dof - taken.sum()):
                 break
         laplacian = where / weight.clip(1e-300)
         gain = eps * shape.precision(laplacian) * f / (1 - f)
@@ -116,24 +121,30 @@ class PrecisionEngine(Engine):
         shape = memory.get("shape") or self._first_guess(y, noise)
         if "shape" in memory and noise:  # the prior's variance carries over; the noise has fallen since
             shape = replace(shape, eps=shape.eps * noise / shape.noise, noise=noise)
+        previous, stride = shape, 1.0
         for round_ in range(_ROUNDS):
             self.settings.report(f"choosing the prior: round {round_ + 1}")
             cells, weight = self._measure(self.build(shape.prior(self.prior)), y, shape, memory)
             guess = noise or float(cells.spectrum(shape).evidence(np.array(shape.eps))[1])
             best = fit(cells, self.prior, noise, start=replace(shape, noise=guess))
-            change = np.log(best.eps / shape.eps) + _log_ratio(best, shape, cells.laplacian)
+            change = _log_change(shape, best, cells.laplacian)
             size = math.sqrt(float(np.average(change**2, weights=weight + 1e-300)))
-            settled = size < _SETTLED * (1 + round_ / 5) or weight.sum() < 1e-6
-            shape = best if size < _REACH else _between(shape, best, _REACH / size)
+            if np.sum(weight * change * _log_change(previous, shape, cells.laplacian)) < 0:
+                stride /= 2  # it turned back
+            settled = stride * size < _SETTLED * (1 + round_ / 5) or weight.sum() < 1e-6
+            previous, shape = shape, _between(shape, best, min(stride, _REACH / max(size, 1e-9)))
             if settled:
                 break
         memory["shape"] = shape
         system = self.build(shape.prior(self.prior))
-        return [Candidate(system, system.project(y, memory), cells.spectrum(shape, floor=shape.eps / 30))]
+        return [
+            Candidate(system, system.project(y, memory), cells.spectrum(shape, floor=shape.eps / 30), eps=shape.eps)
+        ]
 
 
-def _log_ratio(a: Shape, b: Shape, laplacian: Array) -> Array:
-    return np.log(a.precision(laplacian).clip(1e-300) / b.precision(laplacian).clip(1e-300))
+def _log_change(a: Shape, b: Shape, laplacian: Array) -> Array:
+    """Return how the logarithm of each band's penalty changes from `a` to `b`."""
+    return np.log((b.eps * b.precision(laplacian)).clip(1e-300) / (a.eps * a.precision(laplacian)).clip(1e-300))
 
 
 def _between(a: Shape, b: Shape, part: float) -> Shape:

@@ -24,6 +24,7 @@ def conjugate_gradients(
     start: Array = None,
     scale: float | None = None,
     sharp: bool = False,
+    enough: int | None = None,
 ) -> Array:
     """Solve ``apply(x) = rhs`` for a positive definite map, to an error of about ``rtol * scale``.
 
@@ -41,6 +42,8 @@ def conjugate_gradients(
         The size against which the error is measured; by default the norm of x.
     sharp : bool
         Whether the preconditioner is so close that the last step alone measures the error.
+    enough : int, optional
+        Return after this many steps, converged or not.
     """
     x, r = rhs * 0, rhs.copy()
     z = precondition(r) if precondition else r
@@ -48,8 +51,10 @@ def conjugate_gradients(
     if reference == 0:
         return x
     if start is not None:
-        x = start.copy()
-        space.combine(r, 1, -1, apply(x))
+        image = apply(start)
+        best = space.dot(start, r) / (space.dot(start, image) or 1)  # so that a guess is never worse than none
+        x = best * start
+        space.combine(r, 1, -best, image)
         z = precondition(r) if precondition else r
         rz = space.dot(r, z)
     kept = (Store(space), Store(space)) if space.size < _REORTHOGONALISE_BELOW else None
@@ -80,7 +85,7 @@ def conjugate_gradients(
         else:
             window = (moved[-1] - moved[max(steps - max(2, steps // 5), 0)]) / (scale or space.norm(x))
             error = max(window, math.sqrt(max(rz, 0) / reference))
-        if error <= rtol or (kept and steps == space.size):
+        if error <= rtol or (steps == space.size if kept else steps == enough):
             break
         settings.check("conjugate gradients", steps, error)
         space.combine(direction, rz / previous, 1, z)

@@ -19,18 +19,25 @@ def _band_edges(n: int, first: int) -> Array:
     return np.unique([0, *octaves, *([3 * n // 4] if n >= 16 * first else []), n])
 
 
+def octaves(power: Array, least: float) -> tuple[list[Array], Array, Array]:
+    """Pool the `power` of cosine waves into octaves along each axis, the lowest pool holding about `least` waves.
+
+    Return the pools' edges along each axis, and each pool's number of waves and mean power.
+    """
+    first = math.ceil(least ** (1 / max(sum(n > 1 for n in power.shape), 1)))
+    edges = [_band_edges(n, first) for n in power.shape]
+    pools = [1.0 * ((e[:-1, None] <= np.arange(e[-1])) & (np.arange(e[-1]) < e[1:, None])) for e in edges]
+    waves = along_axes(pools, np.ones(power.shape))
+    return edges, waves, along_axes(pools, power) / waves
+
+
 def colour(patch: Patch, repeats: float) -> tuple[Banded | None, float]:
     """Return the noise's spectrum, or None if it is white, and the number of entries that vary together.
 
-    The patch's cosine waves are pooled into octaves along each axis. Each wave counts as `repeats` real numbers.
+    Each of the patch's cosine waves counts as `repeats` real numbers.
     """
-    shape = patch.power.shape
-    long_axes = max(sum(n > 1 for n in shape), 1)
-    edges = [_band_edges(n, math.ceil((6 / (patch.count - 1)) ** (1 / long_axes))) for n in shape]
-    pools = [(e[:-1, None] <= np.arange(n)) & (np.arange(n) < e[1:, None]) for e, n in zip(edges, shape, strict=True)]
-    pools = [pool.astype(float) for pool in pools]
-    waves = along_axes(pools, np.ones(shape))
-    ratio = (along_axes(pools, patch.power) / waves / patch.power.mean()).clip(1e-8)
+    edges, waves, power = octaves(patch.power, 6 / (patch.count - 1))
+    ratio, shape = (power / patch.power.mean()).clip(1e-8), patch.power.shape
     surprise = repeats * waves * (ratio - 1 - np.log(ratio))
     matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(1.4))).any()
     if waves.size < 2 or not matters or surprise.sum() < chdtri(waves.size - 1, FALSE_ALARM):

@@ -25,7 +25,8 @@ def patch_of(grid: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice((n - side) // 2, (n - side) // 2 + side) for n, side in zip(grid, sides, strict=True))
 
 
-def _wave_power(patches: Array, axes: int) -> Array:
+def wave_power(patches: Array, axes: int) -> Array:
+    """Return the squared cosine transform over the last `axes` axes."""
     return np.abs(scipy.fft.dctn(patches, axes=range(-axes, 0), norm="ortho")) ** 2
 
 
@@ -67,7 +68,7 @@ class Patch:
         rows = patches.reshape(len(dt), -1).astype(np.result_type(patches, float))
         mean = rows[0] + dt @ (rows - rows[0]) / time
         centred, middle = rows - mean, float(dt @ np.arange(len(dt))) / time
-        power = dt @ _wave_power(centred.reshape(patches.shape), len(shape)).reshape(rows.shape)
+        power = dt @ wave_power(centred.reshape(patches.shape), len(shape)).reshape(rows.shape)
         jumps = _energy(np.diff(rows, axis=0) / np.sqrt(1 / dt[1:] + 1 / dt[:-1])[:, None])
         index = np.arange(len(dt)) - middle
         ends, trend = rows[[0, -1]].reshape(2, *shape), ((dt * index) @ centred).reshape(shape)
@@ -94,7 +95,7 @@ class Patch:
             self.count + later.count,
             time,
             self.mean + pull * step,
-            self.power + later.power + weight * _wave_power(step, step.ndim),
+            self.power + later.power + weight * wave_power(step, step.ndim),
             self.jumps + later.jumps + seam,
             np.array([self.ends[0], later.ends[1]]),
             np.array([self.end_dt[0], later.end_dt[1]]),

@@ -91,6 +91,11 @@ def steadiness(
             f"The noise is correlated from frame to frame ({correlation:.2f}), so the {n} frames count as about "
             f"{n / inflation:.3g} independent ones."
         )
+    if independent_entries(patch) < min(30 / (n - 1), patch.power.size / 8):
+        warnings.append(
+            "The frames differ by a few smooth patterns, as when the instrument or the sample changes between them. "
+            f"{n} frames say little about such noise, so the error bars are themselves uncertain."
+        )
     if outliers:
         listed = ", ".join(map(str, outliers))
         warnings.append(

@@ -1,0 +1,146 @@
+"""How near the defaults come to an alpha chosen with the truth in hand, and how honest their error bars are."""
+
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import scipy.signal
+
+import specarm
+from benchmarks.harness import show
+from specarm import priors, problems
+
+N = 64
+LEVELS = (1e-1, 1e-2, 1e-4)
+
+
+def line_problems():
+    """Return nine classical problems with their own smooth truths, and two with steps and two with spikes."""
+    x = (np.arange(N) + 0.5) / N
+    steps = 1.0 * (x > 0.2) + 0.8 * (x > 0.45) - 1.5 * (x > 0.75)
+    spikes = sum(h * np.exp(-0.5 * ((x - c) / 0.02) ** 2) for h, c in ((1, 0.25), (0.6, 0.55), (0.8, 0.7)))
+    psf = np.exp(-0.5 * (np.arange(-6, 7) / 1.5) ** 2)
+    blur = specarm.as_operator(specarm.Convolution(psf / psf.sum(), N, "zero").todense())
+    classical = (problems.shaw, problems.phillips, problems.gravity, problems.baart, problems.foxgood, problems.heat)
+    return [
+        *(make(N) for make in classical),
+        *(replace(problems.second_antiderivative(N, example=e), name=f"antiderivative {e}") for e in ("4.1", "4.3")),
+        problems.Problem("blur, smooth", blur, np.sin(5 * x) + x),
+        problems.Problem("blur, steps", blur, steps),
+        problems.Problem("gravity, steps", problems.gravity(N).operator, steps),
+        problems.Problem("blur, spikes", blur, spikes),
+        problems.Problem("heat, spikes", problems.heat(N).operator, spikes),
+    ]
+
+
+def best_tikhonov_error(svd, y, truth):
+    u, s, vh = svd
+    eps = s[0] ** 2 * np.logspace(-20, 1, 211)[:, None]
+    return np.linalg.norm((s / (s**2 + eps) * (u.T @ y)) @ vh - truth, axis=1).min()
+
+
+def peer_estimates(matrix, y, std):
+    import pytikhonov
+
+    family = pytikhonov.TikhonovFamily(matrix, np.eye(N), y)
+    rules = {
+        "GCV": pytikhonov.gcvmin,
+        "L-curve": pytikhonov.lcorner,
+        "discrepancy": lambda f: pytikhonov.discrepancy_principle(f, delta=std * np.sqrt(len(y))),
+    }
+    for name, rule in rules.items():
+        try:
+            yield f"PyTikhonov {name}", family.solve(rule(family)["opt_lambdah"])
+        except (ValueError, RuntimeError, AssertionError):  # no root: count it as the estimate 0
+            yield f"PyTikhonov {name}", np.zeros(N)
+
+
+def lines(seeds=100, others=True):
+    """Return one row for each rule, then one for each problem and level under the defaults."""
+    ratios, cases = defaultdict(list), []
+    for problem in line_problems():
+        matrix = problem.operator.todense()
+        svd, unknown_noise = np.linalg.svd(matrix, full_matrices=False), specarm.Model(matrix)
+        for level in LEVELS:
+            std = problem.relative_noise_std(level)
+            default, plain = (specarm.Model(matrix, std, prior=prior) for prior in (None, priors.Power(0)))
+            covered, widths, warned = [], [], 0
+            for seed in range(seeds):
+                y = problem.frames(1, std, rng=seed)[0]
+                est = specarm.solve(default, y)
+                means = {"default": est.mean, "default, noise not given": specarm.solve(unknown_noise, y).mean}
+                if others:
+                    means |= {f"{rule}, Power(0)": specarm.solve(plain, y, alpha=rule).mean for rule in specarm.RULES}
+                    means |= dict(peer_estimates(matrix, y, std))
+                best = best_tikhonov_error(svd, y, problem.truth)
+                for name, mean in means.items():
+                    ratios[name].append(np.linalg.norm(mean - problem.truth) / best)
+                low, high = est.interval(0.95)
+                covered.append(np.mean((low <= problem.truth) & (problem.truth <= high)))
+                widths.append(np.linalg.norm(est.std()) / np.linalg.norm(est.mean - problem.truth))
+                warned += bool(est.diagnostics.warnings)
+            cases.append(
+                {
+                    "problem": problem.name,
+                    "noise": level,
+                    "median error ratio": np.median(ratios["default"][-seeds:]),
+                    "coverage": np.mean(covered),
+                    "std over error": np.median(widths),
+                    "warned": warned / seeds,
+                }
+            )
+    rules = [
+        {"method": name, "median error ratio": np.median(r), "95th percentile": np.percentile(r, 95), "worst": max(r)}
+        for name, r in ratios.items()
+    ]
+    return rules, cases
+
+
+def blurs():
+    r = np.hypot(*np.mgrid[-8:9, -8:9])
+    kernels = {"Gaussian": np.exp(-0.5 * (r / 2) ** 2), "disc": 1.0 * (r <= 3.5)[4:-4, 4:-4], "motion": np.eye(9)}
+    return {name: psf / psf.sum() for name, psf in kernels.items()}
+
+
+def images(size=256):
+    """Return one row for each photograph, blur and noise level, on frames cut from the wider scene."""
+    from skimage import color, data, restoration
+
+    scenes = {"camera": data.camera() / 255, "astronaut": color.rgb2gray(data.astronaut())}
+    scenes |= {"coins": data.coins() / 255, "moon": data.moon() / 255, "brick": data.brick() / 255}
+    rows = []
+    for name, scene in scenes.items():
+        part = tuple(slice((n - size) // 2, (n + size) // 2) for n in scene.shape)
+        for blur, psf in blurs().items():
+            clean, truth = scipy.signal.fftconvolve(scene, psf, "same")[part], scene[part]
+            for std in (3e-2, 3e-3, 3e-4):
+                y = clean + std * np.random.default_rng(0).standard_normal(clean.shape)
+                est = specarm.solve(specarm.Convolution(psf, y.shape), y)
+                peer = restoration.unsupervised_wiener(y, psf, clip=False, rng=0)[0]
+                low, high = est.interval(0.95)
+                rows.append(
+                    {
+                        "image": name,
+                        "blur": blur,
+                        "noise": std,
+                        "error": np.linalg.norm(est.mean - truth) / np.linalg.norm(truth),
+                        "peer's error": np.linalg.norm(peer - truth) / np.linalg.norm(truth),
+                        "coverage": np.mean((low <= truth) & (truth <= high)),
+                        "noise found": est.noise_std / std,
+                        "warned": bool(est.diagnostics.warnings),
+                    }
+                )
+    return rows
+
+
+def run():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        rules, cases = lines()
+        return {"rules": rules, "lines": cases, "images": images()}
+
+
+if __name__ == "__main__":
+    for table in run().values():
+        show(table)
