@@ -4,6 +4,16 @@ import time
 import tracemalloc
 
 
+def race(*works, rounds=3, budget=1.0):
+    """Return each work's least wall time. They take turns, so that a busy spell of the machine slows all alike."""
+    best = [once(work)[0] for work in works]
+    for _ in range(rounds):
+        for i, work in enumerate(works):
+            repeats = int(min(max(budget / rounds / best[i], 1), 30))
+            best[i] = min(best[i], *(once(work)[0] for _ in range(repeats)))
+    return best
+
+
 def seconds(work, repeats=5):
     """Return the least wall time of `work()` over some runs, after one that warms it up."""
     work()

@@ -256,7 +256,7 @@ class Estimate:
         """Return falling singular values and the size of the data's coefficient on each, for a Picard plot.
 
         Both are in units of the mean frame's noise, and the singular values include the prior's standard deviation:
-        data that follow the model lie near ``sqrt(1 + s^2)``. Large problems give one rms value for each group of modes.
+        data that follow the model lie near ``sqrt(1 + s^2)``. Large problems give an rms value for each group of modes.
         """
         gain, power = self._choice.spectrum.per_mode()
         return np.sqrt(gain / self._choice.best.eps), np.sqrt(power / self._choice.best.noise)
@@ -278,7 +278,7 @@ class Estimate:
         found = choice.warnings + steadiness.warnings
         if choice.rule == "given" and chi2 > 1.5 + 8 / math.sqrt(dof) and not isinstance(self._method, History):
             found += (
-                f"The residual is {math.sqrt(chi2):.3g} times the noise: alpha is too large, or the model does not fit.",
+                f"The residual is {math.sqrt(chi2):.3g} times the noise: alpha is too large, or the model is wrong.",
             )
         tinted = whitening.correlation is not reading.whitening.correlation
         return Diagnostics(

@@ -76,7 +76,7 @@ def _by_active_sets(root: Array, mean: Array) -> Array:
 
 
 def _minimise(apply: Callable[[Array], Array], offset: Array, lowest: Array, start: Array, settings: Settings) -> Array:
-    """Minimise ``x apply(x) / 2 + x offset`` for ``x >= lowest``, by FISTA with restarts (O'Donoghue and Candes 2015)."""
+    """Minimise ``x apply(x) / 2 + x offset`` for ``x >= lowest``, by restarted FISTA (O'Donoghue and Candes 2015)."""
     space = Space(start.size)
     process = Lanczos(apply, space.normal(np.random.default_rng(0), False), space)
     process.extend(12)

@@ -145,7 +145,7 @@ def _l_curve(spectrum: Spectrum, noise: float, share: Share) -> Outcome:
     weights, h = _energy(spectrum, spectrum.power), STEP / 8
 
     def loss(eps: Array) -> Array:
-        near = eps * np.exp([[-h], [0], [h]])
+        near = eps * np.exp(np.array([[-h], [0], [h]]))
         a = np.log(spectrum.residual(near, share).clip(1e-300)) / 2
         b = np.log((share(spectrum.ratios(near)) ** 2 @ weights).clip(1e-300)) / 2
         (a1, a2), (b1, b2) = (((c[2] - c[0]) / (2 * h), (c[2] - 2 * c[1] + c[0]) / h**2) for c in (a, b))

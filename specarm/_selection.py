@@ -129,10 +129,10 @@ def _by_evidence(engine: Engine, reading: Reading, memory: Memory) -> tuple[Verd
     warnings: tuple[str, ...] = ()
     if noise and _too_quiet(verdict, engine, noise):
         verdict = _weigh(engine, reading, None, memory)
+        louder = math.sqrt(verdict.component.noise / noise)
         warnings = (
-            f"The model does not fit to the noise level: the misfit is {math.sqrt(verdict.component.noise / noise):.3g} "
-            "times the noise. It was treated as noise, so alpha is safer and the error bars are wider. Check the "
-            "operator, its boundary and the noise.",
+            f"The model does not fit to the noise level: the misfit is {louder:.3g} times the noise. It was treated as "
+            "noise, so alpha is safer and the error bars are wider. Check the operator, its boundary and the noise.",
         )
     best = verdict.component
     if verdict.best.candidate.cells is None and engine.averages and reading.frame.size <= _PATTERNS_UP_TO:
@@ -142,10 +142,10 @@ def _by_evidence(engine: Engine, reading: Reading, memory: Memory) -> tuple[Verd
                 break
             verdict = _weigh(engine, reading, verdict.component.noise * excess, memory)
         if verdict.component.noise > best.noise:
+            louder = math.sqrt(verdict.component.noise / best.noise)
             warnings += (
-                f"The model does not fit: the residual holds a pattern {math.sqrt(verdict.component.noise / best.noise):.3g} "
-                "times as strong as noise. Alpha is safer and the error bars are wider for it. Check the operator and "
-                "the baseline.",
+                f"The model does not fit: the residual holds a pattern {louder:.3g} times as strong as noise. Alpha is "
+                "safer and the error bars are wider for it. Check the operator and the baseline.",
             )
     stated = best.noise if noise is None else noise
     return verdict, max(verdict.component.noise - stated, 0.0) if warnings else 0.0, warnings

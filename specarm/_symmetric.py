@@ -39,7 +39,7 @@ def _require_square(shape: tuple[int, ...], name: str) -> None:
 
 
 def eigenpairs(operator: Operator, name: str) -> tuple[Array, Array]:
-    """Return the eigenvalues (n,), with rounding noise set to 0, and eigenvectors (n, n) of a semi-definite operator."""
+    """Return the eigenvalues (n,), with rounding set to 0, and eigenvectors (n, n) of a semi-definite operator."""
     if isinstance(operator, Diagonal):
         return operator.values.real.ravel(), np.eye(operator.shape[0])
     values, vectors = scipy.linalg.eigh(operator.todense(), driver="evd", check_finite=False)

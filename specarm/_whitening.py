@@ -117,7 +117,7 @@ class Whitening:
 
     @cached_property
     def _dense_root(self) -> Array:
-        """The inverse Cholesky factor of the observed entries' covariance, (m, m); None where it is applied otherwise."""
+        """The inverse Cholesky factor of the observed entries' covariance, (m, m); None if it is not formed."""
         m = self.operator.shape[0]
         stationary = isinstance(self.correlation, Colour)
         if (stationary and self.observed is None) or (m > DENSE_NOISE_UP_TO and (stationary or self.observed is None)):

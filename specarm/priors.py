@@ -63,7 +63,7 @@ class Smoothness(Prior):
             raise ValueError(f"order must be at most 8, beyond which double precision fails; got {order!r}")
         if not isinstance(margin, Integral) or margin < 0:
             raise ValueError(f"margin must be a whole number of grid steps, 0 or more; got {margin!r}")
-        self.margin = int(margin)
+        self.margin: int = int(margin)
         if self.order == 0 and self.length is None:
             self.length = 1.0
         self.learned = self.order is None or self.length is None
@@ -72,7 +72,9 @@ class Smoothness(Prior):
         """Return the eigenvalues of Omega^-1 from those of minus the Laplacian."""
         if self.order is None or self.length is None:
             raise ValueError("this prior's order or length is still to be learned; give both")
-        return (laplacian + self.length**-2) ** self.order
+        precision = laplacian + self.length**-2
+        precision **= self.order
+        return precision
 
     def __repr__(self) -> str:
         order, length = (None if value is None else float(f"{value:.4g}") for value in (self.order, self.length))
@@ -80,7 +82,7 @@ class Smoothness(Prior):
 
 
 class Power(Prior):
-    """``Omega = (K* K)^p`` with ``K = Sigma^(-1/2) A``, as in Lu, Niu and Werner (2020). ``Power(0)`` is plain Tikhonov.
+    """``Omega = (K* K)^p`` with ``K = Sigma^(-1/2) A``, as in Lu, Niu and Werner (2020). ``Power(0)`` is Tikhonov's.
 
     Parameters
     ----------

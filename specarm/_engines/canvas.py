@@ -26,7 +26,7 @@ from specarm._types import Array
 from specarm._whitening import Whitening
 from specarm.priors import Power, Prior, Smoothness
 
-_ROUNDS = 12
+_ROUNDS, _ROUND_RTOL = 12, 1e-3
 
 
 def fills_gaps(whitening: Whitening, prior: Prior) -> bool:
@@ -246,6 +246,9 @@ class CanvasEngine(Engine):
                 )
         return replace(cells, count=count * (self.whitening.dof / count.sum()))
 
+    def _system(self, shape: Shape) -> CanvasSystem:
+        return CanvasSystem(self, self.whitening.coloured(shape.colour), shape.prior(self.prior))
+
     def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
         grid, weights, white = self.grid, self.whitening.weights, self._tint is None
         tapered = y * _taper(self.operator.dimsd) if grid.basis.dims != self.operator.dimsd else y
@@ -256,11 +259,12 @@ class CanvasEngine(Engine):
         data = Work(y, {})
         for round_ in range(_ROUNDS):
             self.settings.report(f"choosing the prior: round {round_ + 1}")
-            system = CanvasSystem(self, self.whitening.coloured(shape.colour), shape.prior(self.prior))
-            cells = self._cells(system.completed(data, cells.eps(shape), 1e-3), shape)
-            better = fit_with_colour(cells, self.prior, noise, white, start=shape)
-            if better.score - likelihood_of(cells, self.prior, shape) < 0.5 + 1e-4 * self.whitening.dof:
+            cells = self._cells(self._system(shape).completed(data, cells.eps(shape), _ROUND_RTOL), shape)
+            before, shape = (
+                likelihood_of(cells, self.prior, shape),
+                fit_with_colour(cells, self.prior, noise, white, start=shape),
+            )
+            if shape.score - before < 0.5 + 1e-3 * self.whitening.dof:
                 break
-            if round_ < _ROUNDS - 1:
-                shape = better
+        system = self._system(shape)
         return [Candidate(system, data, cells.spectrum(shape), cells if white else None, shape, cells.eps(shape))]

@@ -1,4 +1,4 @@
-"""The coordinates in which conjugate gradients work: those of a basis that makes the prior diagonal, if there is one."""
+"""The coordinates of conjugate gradients: those of a basis that makes the prior diagonal, if there is one."""
 
 from functools import cached_property
 

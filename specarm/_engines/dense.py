@@ -14,6 +14,7 @@ from specarm._krylov import Settings
 from specarm._operators import SVD, Convolution
 from specarm._operators.bases import Columns
 from specarm._operators.svd import thin_svd
+from specarm._schemes import Share
 from specarm._space import Space
 from specarm._symmetric import eigenpairs
 from specarm._types import Array
@@ -97,6 +98,13 @@ class DenseSystem(ModalSystem):
     @cached_property
     def right(self) -> Columns:  # type: ignore[override]
         return Columns(np.hstack([self._free, self._synthesise(self._directions)]))
+
+    def mean(self, data: Projection, eps: float, share: Share) -> Array:
+        """Return the estimate without forming `right`, which only error bars need."""
+        coefficients, free = self.response(eps, share) * data.coefficients, self._free.shape[1]
+        return (
+            self._free @ coefficients[:free] + self._synthesise((self._directions @ coefficients[free:])[:, None])[:, 0]
+        )
 
     def _uncovered_root(self) -> Array:
         """Return a square root of the prior's covariance outside the modes. It is as large as the prior: not kept."""
@@ -187,12 +195,16 @@ class DenseEngine(Engine):
         assert self.grid
         u, s, vh = thin_svd(self.matrix)
         rank = max(int(np.count_nonzero(without_rounding(s, self.matrix.shape))), 1)
-        return Columns(np.ascontiguousarray(u[:, :rank])), (s[:rank, None] * vh[:rank]) @ self.grid.columns[0]
+        return Columns(np.ascontiguousarray(u[:, :rank])), self.grid.times(s[:rank, None] * vh[:rank])
 
     def _generalised(self, prior: Prior) -> DenseSystem:
         if prior not in self._systems:
             root = factor(prior, self.grid, None)
-            span, image = self._reduced if self.prior.learned else (None, self.matrix @ root.vectors)
+            span, image = (
+                self._reduced
+                if self.prior.learned
+                else (None, self.grid.times(self.matrix) if self.grid else self.matrix @ root.vectors)
+            )
             self._systems[prior] = DenseSystem(span, image, root, self.whitening, prior, self.settings)
         return self._systems[prior]
 

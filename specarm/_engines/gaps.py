@@ -2,7 +2,7 @@
 
 Let G be the inverse covariance of a frame that covered the whole grid, a circulant. Filling the gaps with their most
 likely values is a system in G restricted to them (Reeves 2005). On one strip that system splits, by a Fourier transform
-along the strip, into small Toeplitz systems across it. Solving each strip exactly leaves only the corners to iterate on.
+along the strip, into small Toeplitz systems across it. Solving each strip exactly leaves only corners to iterate on.
 """
 
 from collections.abc import Callable

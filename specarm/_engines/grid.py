@@ -71,10 +71,16 @@ class Grid:
         grid[part] = x.reshape(grid[part].shape)
         return grid.ravel()
 
+    def times(self, matrix: Array) -> Array:
+        """Return `matrix` (k, n) times the vectors of `columns`."""
+        plain = isinstance(self.basis, Cosine) and self.basis.size == matrix.shape[1]
+        return self.basis.forward(matrix) if plain else matrix @ self.columns[0]
+
     @cached_property
     def columns(self) -> tuple[Array, Array]:
         """Real eigenvectors cut to the unknown, (n, size), and their eigenvalues of minus the Laplacian, (size,)."""
-        vectors, values = [], []
+        vectors: list[Array] = []
+        values: list[Array] = []
         for n, part in zip(self.basis.dims, self.inside, strict=True):
             rows = np.eye(n)[part]
             if isinstance(self.basis, Fourier):  # Hartley's basis: cos + sin

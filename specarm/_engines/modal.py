@@ -18,7 +18,10 @@ EXACT_UP_TO = 4096
 
 def squared(values: Array) -> Array:
     """Return |values|^2."""
-    return values.real**2 + values.imag**2 if values.dtype.kind == "c" else values**2
+    result = np.square(values.real)
+    if values.dtype.kind == "c":
+        result += np.square(values.imag)
+    return result
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,15 @@ class ModalSystem(System):
         response = self._posterior(eps)
         if share is not tikhonov:
             response *= over_tikhonov(share, self.gain / eps)
-        return response * self.values.conj()
+        return (
+            response * self.values.conj()
+            if self.values.dtype.kind == "c"
+            else np.multiply(response, self.values, out=response)
+        )
 
     def _posterior(self, eps: float) -> Array:
-        total = eps * self.precision + self.strength
+        total = eps * self.precision
+        total += self.strength
         return np.reciprocal(total, out=total)
 
     def _errors(self, eps: float, method: Filter, bias: bool) -> Array:

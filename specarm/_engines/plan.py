@@ -42,8 +42,8 @@ def require_dense(operator: Operator, prior: Prior, name: str) -> None:
     """Raise unless the problem is small enough to be written out as matrices."""
     if dense_work(operator, prior) == float("inf") or (name == "direct" and _columns(operator, prior) > _DENSE_SIDE):
         raise ValueError(
-            f"engine={name!r} would have to factorise a {operator.shape[0]} x {operator.shape[1]} problem, past its limit "
-            f"of {_DENSE_SIDE} unknowns and {MAX_DENSE} entries; use engine='auto' or 'matrix-free'"
+            f"engine={name!r} would have to factorise a {operator.shape[0]} x {operator.shape[1]} problem, past its "
+            f"limit of {_DENSE_SIDE} unknowns and {MAX_DENSE} entries; use engine='auto' or 'matrix-free'"
         )
 
 

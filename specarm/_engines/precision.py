@@ -28,7 +28,7 @@ _QUADRATURE_STEPS = 24
 
 
 class PrecisionSystem(IterativeSystem):
-    """For `Smoothness`, `Precision` and ``Power(0)``. A step costs one product with K, one with K* and two transforms."""
+    """For `Smoothness`, `Precision` and ``Power(0)``. A step costs a product each with K and K*, and two transforms."""
 
     def __init__(self, coordinates: Coordinates, whitening: Whitening, prior: Prior, settings: Settings) -> None:
         super().__init__(whitening, prior, settings)

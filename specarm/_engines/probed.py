@@ -47,7 +47,7 @@ class PrecisionEngine(Engine):
         coordinates = self.coordinates
         if not isinstance(self.prior, Smoothness):
             return np.zeros(coordinates.space.size, np.intp), np.array([float(self.operator.domain.size)]), 0.0
-        laplacian = coordinates.basis.laplacian
+        laplacian: Array = coordinates.basis.laplacian
         octaves = np.floor(-1.5 * np.log2((laplacian / 16).clip(1e-30)) + 0.37)
         band = np.unique(octaves, return_inverse=True)[1]
         return coordinates.spread(band), np.bincount(band, coordinates.basis.counts), coordinates.spread(laplacian)
@@ -70,7 +70,7 @@ class PrecisionEngine(Engine):
         return replace(shape, eps=float(np.quantile(gain, 0.9)))  # the strongest tenth of the modes is resolved
 
     def _measure(self, system: PrecisionSystem, y: Array, shape: Shape, memory: Memory) -> tuple[Cells, Array]:
-        """Return cells whose evidence has the true one's gradient at `shape`, and each band's weight in that gradient."""
+        """Return cells whose evidence has the true one's gradient at `shape`, and each band's weight in it."""
         coordinates, space, eps = self.coordinates, self.whitening.space, shape.eps
         c = system.working_mean(system.project(y, memory), eps, _DATA_RTOL, _ENOUGH)
         residual = self.whitening.apply(y) - coordinates.forward(c)
@@ -101,9 +101,9 @@ class PrecisionEngine(Engine):
                 break
         laplacian = where / weight.clip(1e-300)
         gain = eps * shape.precision(laplacian) * f / (1 - f)
-        rows = gain, laplacian, taken / f, energy / (f * (1 - f))
-        rest = 0.0, 1.0, max(rest_count, 0), max(rest_power, 0)
-        cells = Cells(*map(np.append, rows, rest), self.whitening.parts, max(self.operator.dims))  # type: ignore[call-arg,misc]
+        modes, power = np.append(taken / f, max(rest_count, 0)), np.append(energy / (f * (1 - f)), max(rest_power, 0))
+        extent = max(self.operator.dims)
+        cells = Cells(np.append(gain, 0), np.append(laplacian, 1), modes, power, self.whitening.parts, extent)
         return cells, np.append(taken * f, 0)
 
     def _with_colour(self, y: Array, noise: float | None) -> "PrecisionEngine":

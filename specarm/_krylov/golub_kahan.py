@@ -97,7 +97,7 @@ class GolubKahan:
         return np.eye(k + 1, k) * self.alphas + np.eye(k + 1, k, -1) * self.betas[1:]
 
     def solution(self, filtered: Map, steps: int) -> Array:
-        """Return the weights w from at most `steps` steps such that ``C V w`` applies ``filtered(s^2) / s`` to `start`."""
+        """Return weights w, from at most `steps` steps, such that ``C V w`` is ``filtered(s^2) / s`` of `start`."""
         left, s, right = thin_svd(self.matrix()[: steps + 1, :steps])
         s = s.clip(1e-150)
         return (self.betas[0] * left[0] * filtered(s**2) / s) @ right

@@ -14,7 +14,7 @@ from specarm._types import Array
 class Lanczos:
     """Tridiagonalise the self-adjoint map `apply` on the Krylov space of `start`.
 
-    `precision` is the relative accuracy of `apply`: a smaller new direction ends the process. Memory is one vector a step.
+    `precision` is the relative accuracy of `apply`: a smaller new direction ends the process. It keeps a vector a step.
     """
 
     def __init__(self, apply: Callable[[Array], Array], start: Array, space: Space, precision: float = 2e-16) -> None:

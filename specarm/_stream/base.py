@@ -5,7 +5,7 @@ from typing import Any
 
 from specarm._files.atomic import File
 from specarm._model import Model
-from specarm._stream.statistics import Statistics
+from specarm._stream.statistics import Backlog, Statistics
 from specarm._types import Array
 
 
@@ -24,17 +24,27 @@ class StreamFilter:
             raise TypeError(f"a filter takes a Model, such as Model(A); got {type(model).__name__}")
         self.model = model
         self.extra: dict[str, Array] = {}
-        self._statistics = Statistics(model.operator.dimsd)
+        self._folded, self._backlog = Statistics(model.operator.dimsd), Backlog()
+
+    @property
+    def _statistics(self) -> Statistics:
+        """The statistics of every frame taken in."""
+        self._backlog.fold_into(self._folded)
+        return self._folded
+
+    @_statistics.setter
+    def _statistics(self, statistics: Statistics) -> None:
+        self._folded = statistics
 
     @property
     def count(self) -> int:
         """The number of frames taken in."""
-        return self._statistics.count
+        return self._folded.count + len(self._backlog.dt)
 
     @property
     def time(self) -> float:
         """Their total duration, in the units of `dt`."""
-        return self._statistics.time
+        return sum(self._backlog.dt, self._folded.time)
 
     def _state(self) -> dict[str, Any]:
         """Return what a checkpoint must hold beside the statistics."""

@@ -35,8 +35,8 @@ def bad_frame(index: int, values: Array, grid: tuple[int, ...]) -> ValueError:
     entry = int(np.argmax(np.where(np.isfinite(values), np.abs(values), np.inf)))
     where = tuple(int(i) for i in np.unravel_index(entry, grid))
     return ValueError(
-        f"frame {index} holds {values[entry]} at index {where if len(where) > 1 else where[0]}; drop the frame, or mask "
-        "the entry with numpy.ma.masked_invalid(frame). Nothing was taken in."
+        f"frame {index} holds {values[entry]} at index {where if len(where) > 1 else where[0]}; drop the frame, or "
+        "mask the entry with numpy.ma.masked_invalid(frame). Nothing was taken in."
     )
 
 

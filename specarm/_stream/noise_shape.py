@@ -1,4 +1,4 @@
-"""The shape of the noise, from the repeats. Each departure from white noise is modelled only when it is beyond doubt."""
+"""The shape of the noise, from the repeats. A departure from white noise is modelled only when beyond doubt."""
 
 import math
 
@@ -57,9 +57,9 @@ def _box(field: Array, width: int) -> Array:
 def _with_signal(variance: Array, dof: Array, level: Array, time: Array, together: float) -> Array:
     """Return ``a + b * level`` fitted to `variance`, if it clearly grows with the level; else None."""
     centred, excess = level - np.average(level, weights=dof), dof * (variance - 1)
-    if not np.vdot(excess, centred) > 5 * math.sqrt(
-        together * np.vdot(excess * centred, excess * centred)
-    ) and not np.vdot(excess, centred) > 8 * math.sqrt(2 * together * np.vdot(dof * centred, centred) * 10):
+    # The trend's variance as the terms show it, or, where a few bright entries are all of it, as even noise would give.
+    by_chance = min(np.sum((excess * centred) ** 2), 50 * np.vdot(dof * centred, centred))
+    if not np.vdot(excess, centred) > 5 * math.sqrt(together * by_chance):
         return None
     # An entry's own noise must not set its weight, or dark entries would pull the estimate down: where its
     # neighbours agree with it, their level stands in for its own.

@@ -42,8 +42,8 @@ class NonStationaryARM(StreamFilter):
             That duration: the frame's noise variance is ``noise_std^2 / dt``.
         """
         block = one_frame(self.model, y, dt, self.count)
-        self._statistics.check(block)
-        self._statistics.add(block)
+        self._folded.check(block)
+        self._backlog.add(block, self._folded)
 
     def extend(self, frames: Any, dt: Any = 1.0) -> None:
         """Take in many frames. If any is refused, none is taken.

@@ -12,13 +12,13 @@ import scipy.fft
 
 from specarm._types import Array
 
-_ENTRIES = 4096
+_IN_A_LINE, _IN_A_BLOCK, _RUN = 4096, 2304, 32
 
 
 @cache
 def patch_of(grid: tuple[int, ...]) -> tuple[slice, ...]:
-    """Return the middle block of `grid`: at most 4096 entries, as near a cube as the grid allows."""
-    sides, room = [0] * len(grid), _ENTRIES
+    """Return the middle block of `grid`: at most 4096 entries in a line, or else 2304 as near a cube as can be."""
+    sides, room = [0] * len(grid), _IN_A_LINE if max(grid) == math.prod(grid) else _IN_A_BLOCK
     for done, axis in enumerate(sorted(range(len(grid)), key=grid.__getitem__)):
         sides[axis] = min(grid[axis], math.floor(room ** (1 / (len(grid) - done)) + 1e-9))
         room //= sides[axis]
@@ -114,11 +114,11 @@ class Watch:
 
     def after(self, patches: Array, dt: Array) -> "Watch":
         """Return the watch with these patches (k, ...) added."""
-        if len(dt) + len(self.waiting) < 16:
+        if len(dt) + len(self.waiting) < _RUN:
             return Watch(self.settled, (*self.waiting, (patches.copy(), dt)))
         watch = Watch(self.patch())
-        for start in range(0, len(dt), 16):  # short runs stay in the cache
-            watch = Watch(Watch(watch.settled, ((patches[start : start + 16], dt[start : start + 16]),)).patch())
+        for start in range(0, len(dt), _RUN):  # short runs stay in the cache
+            watch = Watch(Watch(watch.settled, ((patches[start : start + _RUN], dt[start : start + _RUN]),)).patch())
         return watch
 
     def patch(self) -> Patch | None:

@@ -18,10 +18,11 @@ ASK_FOR_NOISE = "so the noise cannot be estimated; give it as noise_std="
 
 def pooled_level(model: Model, statistics: Statistics) -> float | None:
     """Return the rms standard deviation of an entry between repeats; None if no entry has been repeated."""
-    repeats = statistics.count - 1 if statistics.repeats is None else (statistics.repeats - 1).clip(0)
-    used = np.ones(statistics.mean.size) if model.mask is None else ~model.mask
     space = model.operator.codomain
-    dof = float(space.total(np.sum(used * repeats)))
+    if statistics.repeats is None:
+        dof = (statistics.count - 1) * (space.size - (0 if model.mask is None else np.count_nonzero(model.mask)))
+    else:
+        dof = space.total((statistics.repeats - 1).clip(0)[... if model.mask is None else ~model.mask].sum())
     if dof <= 0:
         return None
     variance = float(space.total(statistics.scatter.sum())) / dof
@@ -54,12 +55,12 @@ class Reading:
             raise ValueError("there are no frames yet; pass at least one")
         self.model, self.count, self.time = model, statistics.count, statistics.time
         self.whitening = model.whitening(statistics.mean.dtype.kind == "c")
-        self.frame = statistics.mean.astype(complex if self.whitening.is_complex else float)
+        self.frame = statistics.lend_mean().astype(complex if self.whitening.is_complex else float, copy=False)
         self.exposure = self.time if statistics.exposure is None else float(statistics.exposure.max())
         if self.exposure == 0:
             raise ValueError("every entry of every frame is masked; True marks an entry to ignore, as in numpy.ma")
         self._watch, self._loudest = statistics.watch, statistics.loudest
-        self._scatter, self._evenness = float(statistics.scatter.sum()), 1.0
+        self._scatter, self._evenness = float(statistics.scatter.sum()) if self.count > 2 else 0.0, 1.0
         if statistics.exposure is not None:
             self._weigh(np.sqrt(statistics.exposure / self.exposure))
         self.level, self.noise_note = model.noise_level, "given"
@@ -80,9 +81,14 @@ class Reading:
     def _require_variation(self) -> None:
         self.noise_note = "fitted by the evidence"
         values = self.frame if self.whitening.observed is None else self.frame[self.whitening.observed]
-        left = self.whitening.space.norm(self.whitening.apply(self.centred))
-        if not self.model.operator.codomain.total(np.sum(values != values[:1])) or left <= 1e-13 * np.abs(values).max():
-            raise ValueError(f"there is one frame, and it is constant or exactly the baseline, {ASK_FOR_NOISE}")
+        space, whitened = self.model.operator.codomain, self.whitening.space
+        flat = not space.total(np.any(values[:1000] != values[:1])) and not space.total(np.any(values != values[:1]))
+        if not flat and self.model.baseline is not None:
+            flat = whitened.norm(self.whitening.apply(self.frame)) <= 1e-13 * space.norm(self.frame)
+        if flat or (self.model.prior_mean is not None and not space.norm(self.centred)):
+            raise ValueError(
+                f"there is one frame, and it is constant, or exactly the baseline or prior, {ASK_FOR_NOISE}"
+            )
 
     def _shape_noise(self, statistics: Statistics, level: float) -> None:
         grid, parts = statistics.grid, statistics.scatter.size // statistics.mean.size

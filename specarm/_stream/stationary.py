@@ -105,7 +105,7 @@ class StationaryARM(StreamFilter):
         return other
 
     def update(self, y: Any, dt: float = 1.0) -> None:
-        """Take in one frame `y` of shape `dimsd` or (m,), of duration `dt`. If it is refused, the filter is unchanged."""
+        """Take in one frame `y` of shape `dimsd` or (m,) and duration `dt`. If it is refused, nothing changes."""
         self._take(one_frame(self.model, y, dt, self.count))
 
     def extend(self, frames: Any, dt: Any = 1.0) -> None:
@@ -141,7 +141,8 @@ class StationaryARM(StreamFilter):
 
     def _read_out(self, reading: Reading, alpha: Any, rule: str) -> Estimate:
         assert self._level is not None
-        system, index, warnings = self._tracks[0].system, 0, ()
+        system, index = self._tracks[0].system, 0
+        warnings: tuple[str, ...] = ()
         if rule == "given":
             index = self.alphas.index(alpha)
         elif len(self.alphas) > 1:

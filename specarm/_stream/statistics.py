@@ -40,14 +40,20 @@ class Statistics:
         self.repeats: Array = None
         self.watch: Watch | None = Watch()
         self.loudest: tuple[tuple[float, int], ...] = ()
+        self._lent = False
 
     def copy(self) -> "Statistics":
         """Return an independent copy."""
         if self.count == 0:
             return Statistics(self.grid)
         other = copy.copy(self)
-        other.mean, other.scatter = self.mean.copy(), self.scatter.copy()
+        other.mean, other.scatter, other._lent = self.mean.copy(), self.scatter.copy(), False
         return other
+
+    def lend_mean(self) -> Array:
+        """Return the mean for keeps. It is copied only if another frame arrives."""
+        self._lent = True
+        return self.mean
 
     def entry_scatter(self) -> Array:
         """Return the sum of ``dt |y - mean|^2`` for each entry, (m,)."""
@@ -86,6 +92,13 @@ class Statistics:
             self.watch = self.watch.after(values.reshape(-1, *self.grid)[part], block.dt)
 
     def _add_whole(self, values: Array, block: Block) -> None:
+        if self.count == 0 and len(values) == 1:  # leaves the pages of `scatter` untouched
+            self.check(block)
+            self.mean, self.count, self.time = values[0].astype(self.mean.dtype), 1, float(block.dt[0])
+            self.loudest = ((0.0, 0),)
+            return
+        if self._lent:
+            self.mean, self._lent = self.mean.copy(), False
         clock = np.concatenate(([self.time], block.dt)).cumsum()
         pull = block.dt / clock[1:]
         weight = pull * clock[:-1]
@@ -122,3 +135,32 @@ class Statistics:
         shifted = ((energy, self.count + index) for energy, index in later.loudest)
         both.loudest = tuple(heapq.nlargest(LOUDEST, (*self.loudest, *shifted)))
         return both
+
+
+class Backlog:
+    """Large frames of a narrow type wait here, so the float64 statistics are read and written an eighth as often."""
+
+    def __init__(self) -> None:
+        self.dt: list[float] = []
+        self._frames = np.empty((8, 0))
+
+    def add(self, block: Block, statistics: Statistics) -> None:
+        """Hold a checked block of one frame, or pass it on to `statistics`."""
+        frame = block.values[0]
+        if self.dt and (frame.dtype != self._frames.dtype or block.hidden is not None):
+            self.fold_into(statistics)
+        if frame.size < 1 << 16 or frame.itemsize > 4 or block.hidden is not None:
+            statistics.add(block)
+            return
+        if (frame.dtype, frame.size) != (self._frames.dtype, self._frames.shape[1]):
+            self._frames = np.empty((len(self._frames), frame.size), frame.dtype)
+        self._frames[len(self.dt)] = frame
+        self.dt.append(float(block.dt[0]))
+        if len(self.dt) == len(self._frames):
+            self.fold_into(statistics)
+
+    def fold_into(self, statistics: Statistics) -> None:
+        """Pass on the frames that are waiting."""
+        if self.dt:
+            statistics.add(Block(self._frames[: len(self.dt)], np.array(self.dt), statistics.count))
+            self.dt = []

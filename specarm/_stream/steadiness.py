@@ -98,7 +98,6 @@ def steadiness(
         )
     if outliers:
         listed = ", ".join(map(str, outliers))
-        warnings.append(
-            f"Frame{'s' * (len(outliers) > 1)} {listed} (counted from 0) stand{'s' * (len(outliers) == 1)} far out from the rest; consider leaving such frames out."
-        )
+        subject = f"Frames {listed} stand" if len(outliers) > 1 else f"Frame {listed} stands"
+        warnings.append(f"{subject} far out from the rest (counting from 0); consider leaving such frames out.")
     return Steadiness(correlation, drift, inflation, outliers, tuple(warnings))
