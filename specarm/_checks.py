@@ -1,7 +1,8 @@
 """Checks of arguments, with messages that name the argument and the way out."""
 
 import math
-from numbers import Real
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,14 @@ def positive(value: object, name: str, *, zero: bool = False, infinite: bool = F
         kind = "non-negative" if zero else "positive"
         raise ValueError(f"{name} must be {kind}{'' if infinite else ' and finite'}; got {number!r}")
     return number
+
+
+def whole(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+    """Return `value` as an int, if it is a whole number in the range."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {span}; got {value!r}")
+    return int(value)
 
 
 def flat_on_grid(array: Array, grid: tuple[int, ...], name: str) -> Array:

@@ -4,13 +4,12 @@ import math
 import warnings
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from specarm._checks import flat_on_grid, positive
+from specarm._checks import flat_on_grid, positive, whole
 from specarm._diagnostics import Diagnostics, neighbour_correlation
 from specarm._errors import ModelWarning
 from specarm._evidence import Component
@@ -162,8 +161,7 @@ class Estimate:
 
     def sample(self, count: int = 1, rng: Seed = None) -> Array:
         """Draw `count` unknowns that the data allow, of shape ``(count, *mean.shape)``."""
-        if not isinstance(count, Integral) or count < 0:
-            raise ValueError(f"count must be a whole number, 0 or more; got {count!r}")
+        count = whole(count, "count", 0)
         rng, parts = np.random.default_rng(rng), self._choice.components
         samples = np.empty((count, *self.mean.shape), self.mean.dtype)
         for sample, index in zip(
@@ -182,9 +180,9 @@ class Estimate:
             raise ValueError(
                 "the unknown is real, so the weights must be too; take their real and imaginary parts in turn"
             )
-        whole = np.zeros(self._unknown.size, self._unknown.dtype)
-        self._system.shown(whole)[...] = weights.conj().reshape(self.mean.shape)
-        return whole
+        padded = np.zeros(self._unknown.size, self._unknown.dtype)
+        self._system.shown(padded)[...] = weights.conj().reshape(self.mean.shape)
+        return padded
 
     def functional(self, weights: Any) -> tuple[Any, float]:
         """Return ``sum(weights * mean)`` and its error bar: an area, a flux, or one entry less another.

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from specarm._checks import flat_on_grid, one_of, positive
+from specarm._checks import flat_on_grid, one_of, positive, whole
 from specarm._engines.contract import Engine
 from specarm._engines.dense import factor
 from specarm._engines.grid import Grid
@@ -68,11 +67,9 @@ class Model:
     ) -> None:
         self.operator = A = as_operator(A)
         self.engine = one_of(engine, ENGINES, "engine")
-        if maxiter is not None and (not isinstance(maxiter, Integral) or maxiter < 1):
-            raise ValueError(f"maxiter must be a whole number of at least 1; got {maxiter!r}")
         if not positive(rtol, "rtol") < 1:
             raise ValueError(f"rtol must be below 1; got {rtol!r}")
-        self.settings = Settings(float(rtol), MAXITER if maxiter is None else int(maxiter), progress)
+        self.settings = Settings(float(rtol), MAXITER if maxiter is None else whole(maxiter, "maxiter"), progress)
         self.prior = _checked_prior(Smoothness() if prior is None else prior, A)
         self.prior_mean = _prior_mean(self.prior.mean, A)
         self.mask = None if mask is None else _checked_mask(mask, A)

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from numbers import Integral
+
+from specarm._checks import whole
 
 _count: int | None = None
 
@@ -25,9 +26,7 @@ def set_threads(count: int | None) -> None:
         At least 1, or None to follow the CPUs that the process may use. BLAS keeps its own setting.
     """
     global _count
-    if count is not None and (not isinstance(count, Integral) or count < 1):
-        raise ValueError(f"the thread count must be a whole number of at least 1, or None; got {count!r}")
-    _count = None if count is None else int(count)
+    _count = None if count is None else whole(count, "the thread count")
 
 
 @cache

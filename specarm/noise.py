@@ -1,12 +1,11 @@
 """Noise whose correlation is the same all over the frame. Pass it as ``Model(A, noise_cov=...)``."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.fft
 
-from specarm._checks import positive
+from specarm._checks import positive, whole
 from specarm._colour import Colour, along_axes
 from specarm._operators.arrays import as_numbers
 from specarm._types import Array
@@ -69,8 +68,7 @@ class Stationary(Colour):
             The spectrum is raised to this share of its peak.
         """
         blocks = [as_numbers(region, "a signal-free region") for region in regions]
-        if not isinstance(lags, Integral) or lags < 0:
-            raise ValueError(f"lags must be a whole number, 0 or more; got {lags!r}")
+        lags = whole(lags, "lags", 0)
         if len({block.ndim for block in blocks}) != 1 or any(min(b.shape, default=0) <= 2 * lags for b in blocks):
             raise ValueError(f"give regions with the frame's number of axes, each longer than 2 * lags = {2 * lags}")
         total = 0.0

@@ -3,10 +3,9 @@
 Every prior takes `mean`: a number, or an array on the unknown's grid, in the unknown's units.
 """
 
-from numbers import Integral
 from typing import Any
 
-from specarm._checks import positive
+from specarm._checks import positive, whole
 from specarm._operators.arrays import as_numbers
 from specarm._symmetric import as_symmetric
 from specarm._types import Array
@@ -61,9 +60,7 @@ class Smoothness(Prior):
         self.length = None if length is None else positive(length, "length", infinite=True)
         if self.order is not None and self.order > 8:
             raise ValueError(f"order must be at most 8, beyond which double precision fails; got {order!r}")
-        if not isinstance(margin, Integral) or margin < 0:
-            raise ValueError(f"margin must be a whole number of grid steps, 0 or more; got {margin!r}")
-        self.margin: int = int(margin)
+        self.margin: int = whole(margin, "margin", 0)
         if self.order == 0 and self.length is None:
             self.length = 1.0
         self.learned = self.order is None or self.length is None

@@ -100,6 +100,6 @@ def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
     """Return U (m, k), s (k,) and Vh (k, n), k = min(m, n). Entries that are not finite, which hang LAPACK, raise."""
     matrix = as_numbers(matrix, "the matrix to factorise")
     try:
-        return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False)
+        return np.linalg.svd(matrix, full_matrices=False)  # SciPy's own BLAS threads would compete with NumPy's
     except np.linalg.LinAlgError:  # divide and conquer is faster, but now and then fails to converge
         return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False, lapack_driver="gesvd")

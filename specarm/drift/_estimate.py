@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from specarm._checks import positive
+from specarm._checks import positive, whole
 from specarm._types import Array, Seed
 from specarm.drift import _basis
 from specarm.drift._fit import Fit
-from specarm.drift._input import whole
 from specarm.drift._plot import draw
 from specarm.drift._tally import NODES, TIME, Tally
 

@@ -1,10 +1,9 @@
 """Fit, check the model, and choose the form that the checks allow."""
 
-from specarm._checks import one_of, positive
+from specarm._checks import one_of, positive, whole
 from specarm.drift import _checks
 from specarm.drift._estimate import Diagnostics, Estimate
 from specarm.drift._fit import MAX_HARMONICS, Fit, Form, Prior, fit, instantaneous_variance
-from specarm.drift._input import whole
 from specarm.drift._tally import Tally
 
 MIN_STEPS = 3

@@ -1,21 +1,12 @@
 """Check paths, time steps and options before any state is touched."""
 
 from collections.abc import Iterable, Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from specarm._checks import positive
 from specarm._types import Array
-
-
-def whole(value: Any, name: str, least: int, most: float = np.inf) -> int:
-    """Return `value` as an int, if it is a whole number in the range."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number {span}; got {value!r}")
-    return int(value)
 
 
 def real_vector(name: str, values: Any) -> Array:

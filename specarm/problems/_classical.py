@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from specarm._checks import positive
+from specarm._checks import positive, whole
 from specarm._operators import as_operator
 from specarm._types import Array
-from specarm.problems._problem import MAX_DENSE, Problem, whole
+from specarm.problems._problem import MAX_DENSE, Problem
 
 Interval = tuple[float, float]
 
@@ -30,7 +30,7 @@ def _integral_equation(
     observed: Interval | None = None,
 ) -> Problem:
     """Discretise ``g(s) = integral over domain of kernel(s, t) solution(t) dt`` for `s` in `observed`."""
-    n = whole("n", n, least=2, most=MAX_DENSE)
+    n = whole(n, "n", least=2, most=MAX_DENSE)
     observed = observed or domain
     s, t = midpoints(n, observed), midpoints(n, domain)
     matrix = kernel(s[:, None], t) * ((domain[1] - domain[0]) / n)

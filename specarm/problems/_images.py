@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.sparse
 
-from specarm._checks import positive
+from specarm._checks import positive, whole
 from specarm._operators import Convolution, as_operator
 from specarm._types import Array
-from specarm.problems._problem import Problem, whole
+from specarm.problems._problem import Problem
 
 MAX_CT_SIZE = 2**26
 """The largest ``n**2 * angles``, which is about the number of entries in the matrix."""
@@ -60,7 +60,7 @@ def blur(n: int = 128, width: float = 2.0, boundary: str = "unknown") -> Problem
         As for `Convolution`. With "unknown" the scene goes on past the frame and is blurred into it, as in a camera;
         `truth` is the part inside the frame.
     """
-    n = whole("n", n, least=2)
+    n = whole(n, "n", least=2)
     if positive(width, "width") > n:
         raise ValueError(f"width must not exceed the image's {n} pixels; got {width}")
     radius = int(np.ceil(4 * width))
@@ -100,8 +100,8 @@ def ct(n: int = 64, angles: int | Array = 30) -> Problem:
         A number of angles spread evenly over 180 degrees, or the angles in degrees. At 0 the rays run along columns.
         ``n**2`` times their number may be at most ``2**26``.
     """
-    n = whole("n", n, least=2)
-    count = whole("angles", angles) if np.ndim(angles) == 0 else np.size(angles)
+    n = whole(n, "n", least=2)
+    count = whole(angles, "angles") if np.ndim(angles) == 0 else np.size(angles)
     if n * n * count > MAX_CT_SIZE:
         raise ValueError(f"{n} x {n} pixels at {count} angles need too large a matrix: keep n**2 * angles within 2**26")
     degrees = 180 * np.arange(count) / count if np.ndim(angles) == 0 else np.asarray(angles, dtype=float)

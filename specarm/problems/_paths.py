@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from specarm._checks import positive
+from specarm._checks import positive, whole
 from specarm._jit import kernel
 from specarm._types import Array, Seed
-from specarm.drift._input import whole
 
 _NODES = 1 << 14
 _BLOCK = 1 << 16

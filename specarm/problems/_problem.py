@@ -2,25 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from numbers import Integral
 
 import numpy as np
 
-from specarm._checks import flat_on_grid, positive
+from specarm._checks import flat_on_grid, positive, whole
 from specarm._operators import Operator
 from specarm._operators.arrays import as_numbers
 from specarm._types import Array, Seed
 
 MAX_DENSE = 8192
 """The most unknowns of a problem that is stored as a dense matrix (512 MiB)."""
-
-
-def whole(name: str, value: int, least: int = 1, most: float = np.inf) -> int:
-    """Return `value` as an int, if it is a whole number in the given range."""
-    if not isinstance(value, Integral) or not least <= value <= most:
-        limits = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number {limits}; got {value!r}")
-    return int(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +79,7 @@ class Problem:
         -------
         iterator of ndarray, shape ``operator.dimsd``
         """
-        count = whole("count", count, least=0)
+        count = whole(count, "count", least=0)
         scale = np.asarray(noise_std, dtype=float) / np.sqrt(positive(dt, "dt"))
         if scale.shape not in ((), self.data.shape):
             raise ValueError(f"noise_std must be a number or have the shape {self.data.shape}; got {scale.shape}")

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.polynomial import polynomial
 
-from specarm._checks import one_of, positive
+from specarm._checks import one_of, positive, whole
 from specarm._operators import Diagonal, SecondAntiderivative
 from specarm.problems._classical import midpoints
-from specarm.problems._problem import Problem, whole
+from specarm.problems._problem import Problem
 
 # Coefficients of 1, x, x^2, ... on [0, 1/2]. Each example is even about 1/2, and is 10 A times the one before it.
 _EXAMPLES = {
@@ -27,7 +27,7 @@ def second_antiderivative(n: int = 512, example: str = "4.1") -> Problem:
         every exponent below 3/8, 7/8 and 11/8. The singular values fall like ``j^-2``.
     """
     one_of(example, tuple(_EXAMPLES), "example")
-    n = whole("n", n, least=2)
+    n = whole(n, "n", least=2)
     x = midpoints(n)
     truth = polynomial.polyval(np.minimum(x, 1 - x), _EXAMPLES[example])
     return Problem(f"second antiderivative {example}", SecondAntiderivative(n), truth, cell=1 / n)
@@ -47,7 +47,7 @@ def diagonal(n: int = 200, decay: float = 1.0, smoothness: float = 1.0, kind: st
     kind : {"polynomial", "exponential"}
     """
     one_of(kind, ("polynomial", "exponential"), "kind")
-    j = np.arange(1.0, whole("n", n) + 1)
+    j = np.arange(1.0, whole(n, "n") + 1)
     decay = positive(decay, "decay")
     s = j**-decay if kind == "polynomial" else np.exp(-decay * j)
     truth = (-1) ** (j + 1) * j ** (-positive(smoothness, "smoothness") - 0.5)
