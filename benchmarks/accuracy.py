@@ -1,6 +1,5 @@
 """How near the defaults come to an alpha chosen with the truth in hand, and how honest their error bars are."""
 
-import warnings
 from collections import defaultdict
 from dataclasses import replace
 
@@ -8,11 +7,12 @@ import numpy as np
 import scipy.signal
 
 import specarm
-from benchmarks.harness import show
+from benchmarks.harness import distance, fresh, show, table
 from specarm import priors, problems
 
 N = 64
 LEVELS = (1e-1, 1e-2, 1e-4)
+LINES, IMAGES = FOLDED = "Each 1-D problem under the defaults", "Each image, blur and noise level"
 
 
 def line_problems():
@@ -124,8 +124,8 @@ def images(size=256):
                         "image": name,
                         "blur": blur,
                         "noise": std,
-                        "error": np.linalg.norm(est.mean - truth) / np.linalg.norm(truth),
-                        "peer's error": np.linalg.norm(peer - truth) / np.linalg.norm(truth),
+                        "error": distance(est.mean, truth),
+                        "peer's error": distance(peer, truth),
                         "coverage": np.mean((low <= truth) & (truth <= high)),
                         "noise found": est.noise_std / std,
                         "warned": bool(est.diagnostics.warnings),
@@ -134,13 +134,29 @@ def images(size=256):
     return rows
 
 
-def run():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        rules, cases = lines()
-        return {"rules": rules, "lines": cases, "images": images()}
+def summary(rules, cases, pictures):
+    """Return the figures that have a target."""
+    default = next(row for row in rules if row["method"] == "default")
+    figures = [
+        ("1-D: median error ratio", default["median error ratio"], "at most 1.3"),
+        ("1-D: 95th percentile of the error ratio", default["95th percentile"], "at most 8"),
+        ("1-D: least coverage of a case", min(row["coverage"] for row in cases), "at least 0.85"),
+        ("1-D: median of std over error", np.median([row["std over error"] for row in cases]), "below 4"),
+        ("images: worst error over the peer's", max(row["error"] / row["peer's error"] for row in pictures), "below 1"),
+        ("images: least coverage of a case", min(row["coverage"] for row in pictures), "at least 0.9"),
+    ]
+    return [dict(zip(("figure", "measured", "target"), figure, strict=True)) for figure in figures]
+
+
+def run(seeds=100, size=256):
+    (rules, cases), pictures = fresh(lines, seeds), fresh(images, size)
+    return [
+        *table("The defaults", summary(rules, cases, pictures)),
+        *table(f"Each rule on the 1-D problems, {seeds} seeds", rules),
+        *table(LINES, cases),
+        *table(IMAGES, pictures),
+    ]
 
 
 if __name__ == "__main__":
-    for table in run().values():
-        show(table)
+    show(run())

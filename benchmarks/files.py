@@ -13,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness import show
+
 SIDE = 1024
 
 
@@ -76,14 +78,15 @@ def run(count=2048):
             with subprocess.Popen([sys.executable, *line.split()], cwd=folder, stdout=subprocess.PIPE) as child:
                 summary = json.load(child.stdout)
                 usage = os.wait4(child.pid, 0)[2]
+            solving = time.perf_counter() - start
             rows.append(
                 {
                     "format": suffix,
                     "frames taken": summary["count"],
                     "file MB": round(file.stat().st_size / 1e6),
                     "peak MB": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6),
-                    "solve s": round(time.perf_counter() - start, 1),
-                    "plain read s": round(reading, 1),
+                    "solve s": solving,
+                    "times a plain read": solving / reading,
                 }
             )
             file.unlink()
@@ -91,5 +94,4 @@ def run(count=2048):
 
 
 if __name__ == "__main__":
-    for row in run():
-        print(row)
+    show(run())

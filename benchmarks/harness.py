@@ -1,7 +1,17 @@
-"""Timing, memory and tables for the benchmarks."""
+"""Timing, memory and tables for the benchmarks.
 
+A benchmark is a module whose `run()` returns rows: dicts from a column's heading to a number or a text. A row's "table"
+entry, if any, is the title of the table that it belongs to. The module may also have a `plot(rows)` that returns a
+Matplotlib figure. Run alone, as ``python -m benchmarks.speed``, it prints its tables and writes nothing.
+"""
+
+import multiprocessing
 import time
 import tracemalloc
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
 
 
 def race(*works, rounds=3, budget=1.0):
@@ -14,10 +24,13 @@ def race(*works, rounds=3, budget=1.0):
     return best
 
 
-def seconds(work, repeats=5):
-    """Return the least wall time of `work()` over some runs, after one that warms it up."""
-    work()
-    return min(once(work)[0] for _ in range(repeats))
+def least(work, budget=1.0, most=5):
+    """Return the least wall time of up to `most` calls, and a result. No call starts after `budget` seconds."""
+    first, result = once(work)
+    times = [first]
+    while len(times) < most and sum(times) < budget:
+        times.append(once(work)[0])
+    return min(times), result
 
 
 def once(work):
@@ -37,17 +50,51 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
+def fresh(function, *arguments):
+    """Return ``function(*arguments)`` from a new interpreter, where nothing is yet loaded, planned or allocated."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_quietly, function, arguments).result()
+
+
+def _quietly(function, arguments):
+    with warnings.catch_warnings(action="ignore"):
+        return function(*arguments)
+
+
+def distance(a, b):
+    """Return the distance of `a` from `b`, over the norm of `b`."""
+    return float(np.linalg.norm(a - b) / np.linalg.norm(b))
+
+
+def table(title, rows):
+    """Return `rows` as members of the table with this title."""
+    return [{"table": title} | row for row in rows]
+
+
 def _cell(value):
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}"
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
     return "" if value is None else str(value)
 
 
-def markdown(rows):
-    """Return rows, which are dicts, as a table."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
+def _grid(rows):
+    names = list(dict.fromkeys(name for row in rows for name in row if name != "table"))
     lines = [names, ["---"] * len(names), *([_cell(row.get(name)) for name in names] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def markdown(rows, folded=()):
+    """Return rows as titled tables. A web page shows those whose titles are in `folded` only on a click."""
+    parts = []
+    for title in dict.fromkeys(row.get("table") for row in rows):
+        grid = _grid([row for row in rows if row.get("table") == title])
+        if title in folded:
+            parts.append(f"<details><summary>{title}</summary>\n\n{grid}\n\n</details>")
+        else:
+            parts.append(f"**{title}**\n\n{grid}" if title else grid)
+    return "\n\n".join(parts)
 
 
 def show(rows):

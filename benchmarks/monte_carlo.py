@@ -9,6 +9,7 @@ import time
 import numpy as np
 import scipy.fft
 
+from benchmarks.harness import show
 from specarm import problems
 from specarm._reproduce.monte_carlo import simulate
 from specarm._reproduce.section4 import ALPHAS, POINTS, RUNS, STEPS, modes
@@ -49,17 +50,15 @@ def run():
     seconds["both"], gaps["both"] = sum(seconds.values()), max(gaps.values())
     return [
         {
-            "case": case,
-            "specarm_s": float(ours),
-            "dense_s": float(dense),
-            "speedup": float(dense / ours),
+            "method": case,
+            "warm s": float(ours),
+            "times faster": float(dense / ours),
             "target": TARGET if case == "both" else None,
-            "relative_difference": float(gaps[case]),
+            "accuracy": f"within {gaps[case]:.0e}",
         }
         for case, (ours, dense) in seconds.items()
     ]
 
 
 if __name__ == "__main__":
-    for row in run():
-        print(row)
+    show(run())

@@ -1,9 +1,14 @@
 """The main jobs, each beside a peer and beside what the machine can do, at equal or better accuracy."""
 
 import compileall
+import os
 import subprocess
 import sys
-import warnings
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import scipy.fft
@@ -11,21 +16,50 @@ import scipy.linalg
 import scipy.signal
 
 import specarm
-from benchmarks.harness import once, peak_bytes, race, show
+from benchmarks.harness import distance, fresh, once, peak_bytes, race, show, table
 from specarm import priors, problems
 
 SIDE = 1024
+PEERS, LIMITS = "Against the peers", "Against the machine's limit"
 
 
-def row(work, ours, peer_name, peer, target, note, limit=None):
-    """Time `ours` and `peer`. `limit` is (name, work, times, target): the least that the job could take."""
-    cold, _ = once(ours)
-    warm, theirs, *least = race(ours, peer, *limit[1:2] if limit else ())
-    result = {"work": work, "first call s": cold, "warm s": warm, "peak MB": peak_bytes(ours) / 1e6}
-    result |= {"peer": peer_name, "times faster": theirs / warm, "target": target}
-    if limit:
-        result |= {"limit": limit[0], "times the limit": warm / (least[0] * limit[2]), "at most": limit[3]}
-    return result | {"accuracy": note() if callable(note) else note}
+@dataclass
+class Job:
+    """Our work and a peer's, neither yet called. `limit()` gives (name, work, times, target): the least possible."""
+
+    work: str
+    ours: Callable
+    peer_name: str
+    peer: Callable
+    target: float
+    accuracy: Callable
+    limit: Callable | None = None
+
+
+def first_call(make):
+    return once(make().ours)[0]
+
+
+def compare(make):
+    job = make()
+    cold, _ = once(job.ours)
+    limit = job.limit() if job.limit else ()
+    warm, theirs, *least = race(job.ours, job.peer, *limit[1:2])
+    row = {"cold s": cold, "warm s": warm, "peak MB": peak_bytes(job.ours) / 1e6, "peer": job.peer_name}
+    row |= {"times faster": theirs / warm, "target": job.target, "accuracy": job.accuracy()}
+    return job.work, row, [against(job.work, warm, limit[0], least[0] * limit[2], limit[3])] if limit else []
+
+
+def against(work, seconds, limit_name, limit, target):
+    return {"work": work, "warm s": seconds, "limit": limit_name, "times the limit": seconds / limit, "at most": target}
+
+
+def measure(make):
+    """Run a job in two new processes: the first compiles the kernels, and the second finds them on disk."""
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+        compiling = fresh(first_call, make)
+        work, row, limits = fresh(compare, make)
+    return table(PEERS, [{"work": work, "first ever s": compiling} | row]) + table(LIMITS, limits)
 
 
 def gaussian(width=2.0):
@@ -44,11 +78,7 @@ def fft_pair():
     return lambda: scipy.fft.irfftn(scipy.fft.rfftn(x, workers=workers), workers=workers)
 
 
-def distance(a, b):
-    return np.linalg.norm(a - b) / np.linalg.norm(b)
-
-
-def intake():
+def intake(stacked):
     frames = np.random.default_rng(0).integers(900, 1100, (256, SIDE, SIDE), dtype=np.uint16)
     model = specarm.Model(specarm.Convolution(gaussian(), (SIDE, SIDE), "periodic"))
 
@@ -71,53 +101,52 @@ def intake():
             scatter += step * (frame - mean)
 
     def agreement(take):
-        with warnings.catch_warnings(action="ignore"):
-            found = take().estimate().noise_std ** 2
+        found = take().estimate().noise_std ** 2
         return f"variance within {abs(found / frames.var(axis=0, ddof=1).mean() - 1):.0e}"
 
-    read = ("one read", lambda: frames.view(np.uint64).max(), 1, 2)
+    def read():
+        return "one read", lambda: frames.view(np.uint64).max(), 1, 2
+
+    if not stacked:
+        return Job("the same, one frame a call", singly, "NumPy Welford", welford, 10, lambda: agreement(singly))
     peer = "NumPy mean + var", lambda: (frames.mean(axis=0), frames.var(axis=0))
-    yield row("take in 256 frames of 1024² uint16", stack, *peer, 10, lambda: agreement(stack), read)
-    yield row("the same, one frame a call", singly, "NumPy Welford", welford, 10, lambda: agreement(singly))
+    return Job("take in 256 frames of 1024² uint16", stack, *peer, 10, lambda: agreement(stack), read)
 
 
-def deconvolution():
+def deconvolution(boundary):
     from skimage.restoration import unsupervised_wiener
 
     from specarm._engines.gaps import Gaps
 
     psf, scene, part = gaussian(), photograph(), (slice(190, 190 + SIDE),) * 2
     truth, noise = scene[part], 0.01 * np.random.default_rng(0).standard_normal((SIDE, SIDE))
-    frames = {
-        "periodic": specarm.Convolution(psf, truth.shape, "periodic") @ truth + noise,
-        "unknown": scipy.signal.fftconvolve(scene, psf, "same")[part] + noise,
-    }
-    for (boundary, y), target in zip(frames.items(), (25, 2), strict=True):
+    periodic = boundary == "periodic"
+    y = noise + scipy.signal.fftconvolve(np.pad(truth, 190, "wrap") if periodic else scene, psf, "same")[part]
 
-        def ours(y=y, boundary=boundary):
-            return specarm.solve(specarm.Convolution(psf, y.shape, boundary), y).mean
+    def ours():
+        return specarm.solve(specarm.Convolution(psf, y.shape, boundary), y).mean
 
-        def peer(y=y):
-            return unsupervised_wiener(y, psf, clip=False, rng=0)[0]
+    def peer():
+        return unsupervised_wiener(y, psf, clip=False, rng=0)[0]
 
-        limit = ("FFT pair", fft_pair(), 1, 4)
-        if boundary == "unknown":
-            steps = count_calls(Gaps, "coefficients", ours)
-            limit = (f"FFT pair for each of {steps} steps", limit[1], steps, 1.5)
-        yield row(
-            f"automatic deconvolution of 1024², {boundary} boundary",
-            ours,
-            "unsupervised_wiener",
-            peer,
-            target,
-            lambda: f"error {distance(ours(), truth):.4f}, peer's {distance(peer(), truth):.4f}",
-            limit,
-        )
+    def limit():
+        if periodic:
+            return "FFT pair", fft_pair(), 1, 4
+        steps = count_calls(Gaps, "coefficients", ours)
+        return f"FFT pair for each of {steps} steps", fft_pair(), steps, 1.5
+
+    return Job(
+        f"automatic deconvolution of 1024², {boundary} boundary",
+        ours,
+        "unsupervised_wiener",
+        peer,
+        25 if periodic else 2,
+        lambda: f"error {distance(ours(), truth):.4f}, peer's {distance(peer(), truth):.4f}",
+        limit,
+    )
 
 
 def count_calls(owner, name, work):
-    from unittest import mock
-
     with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as counted:
         work()
     return counted.call_count
@@ -127,9 +156,8 @@ def stationary_step():
     import pylops
 
     psf, y = gaussian(), np.zeros((SIDE, SIDE))
-    y[200:-200, 200:-200] = np.random.default_rng(0).random(
-        (SIDE - 400,) * 2
-    )  # far from the edges, where the two differ
+    inside = np.random.default_rng(0).random((SIDE - 400,) * 2)
+    y[200:-200, 200:-200] = inside  # far from the edges, where the two differ
     model = specarm.Model(specarm.Convolution(psf, y.shape, "periodic"), 1.0, prior=priors.Power(0))
     stream = specarm.StationaryARM(model, 2.0, "euler")
     blur, u = pylops.signalprocessing.Convolve2D(y.shape, psf, offset=(12, 12)), np.zeros(y.shape)
@@ -137,12 +165,17 @@ def stationary_step():
     def peer():
         u[...] += blur.H @ (y - blur @ u) / 2
 
-    for _ in range(3):
-        stream.update(y)
-        peer()
-    note = f"within {distance(stream.estimate().mean, u):.0e}"
-    limit = ("real FFT", lambda: scipy.fft.rfftn(y, workers=specarm.get_threads()), 1, 1.5)
-    yield row("one stationary step, 1024²", lambda: stream.update(y), "PyLops Euler step", peer, 10, note, limit)
+    def agreement():
+        again, u[...] = specarm.StationaryARM(model, 2.0, "euler"), 0
+        for _ in range(3):
+            again.update(y)
+            peer()
+        return f"within {distance(again.estimate().mean, u):.0e}"
+
+    def limit():
+        return "real FFT", lambda: scipy.fft.rfftn(y, workers=specarm.get_threads()), 1, 1.5
+
+    return Job("one stationary step, 1024²", lambda: stream.update(y), "PyLops Euler step", peer, 10, agreement, limit)
 
 
 def kalman():
@@ -166,15 +199,14 @@ def kalman():
             kf.update(frame)
         return kf.x.ravel()
 
-    limit = ("SVD", lambda: scipy.linalg.svd(A), 1, 1.3)
-    yield row(
+    return Job(
         "100 updates and means, dense n = 512",
         ours,
         "filterpy",
         peer,
         50,
         lambda: f"within {distance(ours(), peer()):.0e}",
-        limit,
+        lambda: ("SVD", lambda: scipy.linalg.svd(A), 1, 1.3),
     )
 
 
@@ -195,7 +227,7 @@ def dense_automatic():
     def note():
         return f"error {problem.error(ours()):.4f}, peer's {problem.error(peer()):.4f}"
 
-    yield row("dense n = 1024, fixed smoothness, automatic alpha", ours, "PyTikhonov", peer, 1.5, note)
+    return Job("dense n = 1024, fixed smoothness, automatic alpha", ours, "PyTikhonov", peer, 1.5, note)
 
 
 def scans():
@@ -216,14 +248,7 @@ def scans():
         return times
 
     times = np.min([read_outs() for _ in range(3)], axis=0)
-    yield {
-        "work": "the slowest later read-out of 111 scans",
-        "first call s": times[0],
-        "warm s": times[1:].max(),
-        "limit": "first read-out",
-        "times the limit": times[1:].max() / times[0],
-        "at most": 0.1,
-    }
+    return against("the slowest later read-out of 111 scans", times[1:].max(), "first read-out", times[0], 0.1)
 
 
 def importing():
@@ -233,22 +258,28 @@ def importing():
 
     compileall.compile_dir(specarm.__path__[0], quiet=1)  # as an installation does
     ours, limit = took("import specarm"), took("import scipy.fft, scipy.linalg, scipy.sparse.linalg")
-    yield {
-        "work": "import specarm",
-        "warm s": ours,
-        "limit": "SciPy's imports",
-        "times the limit": ours / limit,
-        "at most": 1.5,
-    }
+    return against("import specarm", ours, "SciPy's imports", limit, 1.5)
 
 
-JOBS = (intake, deconvolution, stationary_step, kalman, dense_automatic, scans, importing)
+JOBS = {
+    "stack": partial(intake, stacked=True),
+    "frames": partial(intake, stacked=False),
+    "periodic": partial(deconvolution, "periodic"),
+    "unknown": partial(deconvolution, "unknown"),
+    "stationary": stationary_step,
+    "kalman": kalman,
+    "dense": dense_automatic,
+}
+ALONE = {"scans": scans, "import": importing}
 
 
-def run(names=()):
-    with warnings.catch_warnings(action="ignore"):
-        return [result for job in JOBS if not names or job.__name__ in names for result in job()]
+def run(names=(*JOBS, *ALONE)):
+    """Run the jobs with these names: ``python -m benchmarks.speed periodic kalman`` runs two."""
+    if unknown := set(names) - {*JOBS, *ALONE}:
+        raise ValueError(f"no job is called {', '.join(sorted(unknown))}; choose from {', '.join([*JOBS, *ALONE])}")
+    rows = [row for name in names if name in JOBS for row in measure(JOBS[name])]
+    return rows + table(LIMITS, [fresh(ALONE[name]) for name in names if name in ALONE])
 
 
 if __name__ == "__main__":
-    show(run(sys.argv[1:]))
+    show(run(sys.argv[1:]) if sys.argv[1:] else run())
