@@ -1,0 +1,194 @@
+"""The three engines beside each other, over the size and the number of frames, and how well "auto" chooses.
+
+Every time in the chart covers a whole job on a new model: set-up, frames, and read-outs with their choice of alpha.
+"""
+
+import itertools
+import time
+from functools import partial
+
+import numpy as np
+import pylops
+
+import specarm
+from benchmarks.harness import distance, fresh, least, once, show, table
+from specarm import priors, problems
+
+ENGINES = ("spectral", "direct", "matrix-free")
+PRIORS = {"default": None, "Power(0)": priors.Power(0)}
+ONE, STD, END, TEN, EACH = JOBS = (
+    "1 frame",
+    "1 frame, with std",
+    "100 frames, 1 mean",
+    "10 frames, 10 means",
+    "100 frames, 100 means",
+)
+PATIENCE = 5.0
+"""A job that would take more seconds than this is not run to its end. Its time is extrapolated."""
+
+CHART = "Seconds for each engine"
+FOLDED = (CHART,)
+
+
+def against_direct(n):
+    """Solve one frame at a given alpha, from a new model and then again at another alpha."""
+    problem = problems.second_antiderivative(n)
+    std = problem.relative_noise_std(0.01)
+    y, matrix, alphas = problem.frames(1, std, rng=0)[0], problem.operator.todense(), itertools.count(2.0)
+
+    def first(A, engine):
+        model = specarm.Model(A.copy() if A is matrix else A, std, prior=priors.Power(0), engine=engine)
+        return model, specarm.solve(model, y, 1.0).mean
+
+    def further(model):
+        return least(lambda: specarm.solve(model, y, next(alphas)).mean)[0]
+
+    direct, (direct_model, reference) = least(lambda: first(matrix, "direct"))
+    fast, (_, by_transform) = least(lambda: first(problem.operator, "spectral"))
+    stored, (stored_model, by_svd) = least(lambda: first(matrix, "spectral"))
+    return {
+        "n": n,
+        "direct s": direct,
+        "times faster by the sine transform": direct / fast,
+        "by a dense SVD": direct / stored,
+        "by that SVD, at a further alpha": further(direct_model) / further(stored_model),
+        "distance from direct": max(distance(by_transform, reference), distance(by_svd, reference)),
+    }
+
+
+def stored_kernel(side):
+    problem = problems.gravity(side**2)
+    return problem.operator.todense().copy, problem
+
+
+def stored_blur(side):
+    problem = problems.blur(side, 1.0, "zero")
+    matrix, grid = problem.operator.todense(), problem.truth.shape
+    return lambda: specarm.as_operator(matrix, grid, grid), problem
+
+
+def implicit_blur(side):
+    problem = problems.blur(side, 1.0, "zero")
+    return partial(pylops.signalprocessing.Convolve2D, (side, side), problem.operator.psf, (4, 4)), problem
+
+
+OPERATORS = {"stored 1-D kernel": stored_kernel, "stored 2-D blur": stored_blur, "implicit 2-D blur": implicit_blur}
+
+
+def timed_jobs(model, frames):
+    """Return each job's seconds on `model()`, the jobs whose time is extrapolated, and the first mean."""
+    start, stream = time.perf_counter(), specarm.NonStationaryARM(model())
+
+    def read_out(frame):
+        stream.update(frame)
+        return stream.estimate()
+
+    first = read_out(frames[0])
+    seconds, later = {ONE: time.perf_counter() - start}, []
+    seconds[STD] = seconds[ONE] + once(first.std)[0]
+    while len(later) < 99 and (len(later) < 2 or sum(later) < PATIENCE / 4):
+        later.append(once(lambda: read_out(frames[len(later) + 1]).mean)[0])
+    totals = seconds[ONE] + np.cumsum(later + [np.mean(later[len(later) // 2 :])] * (99 - len(later)))
+    seconds |= {TEN: totals[8], EACH: totals[98], END: once(lambda: specarm.solve(model(), frames).mean)[0]}
+    return seconds, {job for job, count in ((TEN, 9), (EACH, 99)) if len(later) < count}, first.mean
+
+
+def series(operator, prior, sides):
+    """Return one row for each size and job."""
+    rows, last = [], {}
+    for side in (sides[0], *sides):  # the first turn only loads the kernels
+        make, problem = OPERATORS[operator](side)
+        n, std = side**2, problem.relative_noise_std(0.01)
+        frames = problem.frames(100, std, rng=0)
+
+        def model(engine, make=make, std=std):
+            return specarm.Model(make(), std, prior=PRIORS[prior], engine=engine)
+
+        seconds, guessed, errors = {}, {}, {}
+        for engine in ENGINES:
+            size, before = last.get(engine, (n, {ONE: 0}))
+            growth = (n / size) ** (2 if engine == "matrix-free" else 2.7)
+            if engine != "matrix-free" and before[ONE] * growth > PATIENCE:
+                seconds[engine], guessed[engine] = {job: growth * took for job, took in before.items()}, JOBS
+                continue
+            seconds[engine], guessed[engine], mean = timed_jobs(partial(model, engine), frames)
+            last[engine], errors[engine] = (n, seconds[engine]), problem.error(mean)
+        automatic = model("auto")
+        chosen = automatic.engine_for(automatic.whitening(False)).name
+        rows += [
+            {"operator": operator, "prior": prior, "n": n, "job": job}
+            | {engine: float(seconds[engine][job]) for engine in ENGINES}
+            | {
+                "auto takes": chosen,
+                "slowdown": float(seconds[chosen][job] / min(seconds[engine][job] for engine in ENGINES)),
+                "extrapolated": ", ".join(engine for engine in ENGINES if job in guessed[engine]),
+                "matrix-free's error over spectral's": errors["matrix-free"] / errors["spectral"]
+                if job == ONE and "spectral" in errors
+                else None,
+            }
+            for job in JOBS
+        ]
+    return rows[len(JOBS) :]
+
+
+def slowdowns(chart):
+    """Return, for each operator, prior and size, how much slower auto's choice is than the best in each job."""
+    for (operator, prior, n), rows in itertools.groupby(chart, lambda row: (row["operator"], row["prior"], row["n"])):
+        rows = list(rows)
+        cells = {row["job"]: round(row["slowdown"], 1) for row in rows}
+        yield {"operator": operator, "prior": prior, "n": n, "auto takes": rows[0]["auto takes"]} | cells
+
+
+def _against_direct(sizes):
+    return [against_direct(n) for n in (sizes[0], *sizes)][1:]
+
+
+def run(sizes=(64, 128, 256, 512, 1024, 2048, 4096), sides=(12, 16, 23, 32, 45, 64)):
+    chart = [row for operator in OPERATORS for prior in PRIORS for row in fresh(series, operator, prior, sides)]
+    return [
+        *table("Spectral against direct", fresh(_against_direct, sizes)),
+        *table('The time of `engine="auto"` over that of the best engine', slowdowns(chart)),
+        *table(CHART, chart),
+    ]
+
+
+def _draw(axes, x, rows, style="-"):
+    for colour, engine in enumerate(ENGINES):
+        y = np.array([row[engine] for row in rows])
+        axes.loglog(x, y, style, color=f"C{colour}", label=engine)
+        for point, row in zip(zip(x, y, strict=True), rows, strict=True):
+            axes.plot(*point, "o", color=f"C{colour}", ms=5, mfc="white" if engine in row["extrapolated"] else None)
+    chosen = [row[row["auto takes"]] for row in rows]
+    axes.plot(x, chosen, "s", color="black", mfc="none", ms=10, label='choice of "auto"')
+
+
+def plot(rows):
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+    chart = [row for row in rows if row["table"] == CHART]
+    middle = min({row["n"] for row in chart}, key=lambda n: abs(n - 1024))
+    figure = Figure((12, 14), layout="constrained")
+    grid = figure.subplots(len(OPERATORS) * len(PRIORS), 4, sharey="row", sharex="col")
+    for panels, (operator, prior) in zip(grid, itertools.product(OPERATORS, PRIORS), strict=True):
+        own = [row for row in chart if (row["operator"], row["prior"]) == (operator, prior)]
+        for axes, job in zip(panels, (ONE, STD, EACH), strict=False):
+            line = [row for row in own if row["job"] == job]
+            _draw(axes, [row["n"] for row in line], line)
+        at = {row["job"]: row for row in own if row["n"] == middle}
+        _draw(panels[3], (1, 10, 100), [at[ONE], at[TEN], at[EACH]])
+        _draw(panels[3], (1, 100), [at[ONE], at[END]], ":")
+        panels[0].set_ylabel(f"{operator}, {prior}\nseconds")
+    titles = (ONE, STD, EACH, f"n = {middle}: a mean after each\nframe, or one at the end (dotted)")
+    for top, bottom, title in zip(grid[0], grid[-1], titles, strict=True):
+        top.set_title(title, fontsize="medium")
+        bottom.set_xlabel("unknowns" if title in JOBS else "frames")
+    for axes in grid.flat:
+        axes.grid(alpha=0.3)
+    guess = Line2D([], [], color="grey", marker="o", mfc="white", ls="", label="extrapolated")
+    figure.legend(handles=[*grid[0, 0].get_legend_handles_labels()[0], guess], loc="outside upper center", ncols=5)
+    return figure
+
+
+if __name__ == "__main__":
+    show(run())
