@@ -47,7 +47,8 @@ def deconvolve(shape):
         "seconds": seconds,
         "in FFT pairs": seconds / pair,
         "peak MB": peak / 1e6,
-        "in float64 copies": peak / (8 * y.size),
+        "float64 copies of the unknown": peak / (8 * math.prod(n + 2 * RADIUS for n in shape)),
+        "of the frame": peak / (8 * y.size),
         "error": error,
         "the frame's error": distance(y, truth),
     }
@@ -100,7 +101,7 @@ def plot(rows):
     n, anchor = np.array(sorted(row["pixels"] for row in sizes), float), sizes[min(3, len(sizes) - 1)]
     growth = n * np.log(n) / (anchor["pixels"] * np.log(anchor["pixels"]))
     times.plot(n, anchor["seconds"] * growth, "--", color="grey", label="n log n")
-    memory.plot(n, 30 * 8 * n / 1e6, "--", color="grey", label="30 float64 copies")
+    memory.plot(n, 30 * 8 * n / 1e6, "--", color="grey", label="30 float64 copies of the frame")
     for axes, label in ((times, "seconds"), (memory, "peak memory, MB")):
         axes.set(xlabel="pixels n", ylabel=label)
         axes.grid(alpha=0.3)
