@@ -5,6 +5,7 @@ Every time in the chart covers a whole job on a new model: set-up, frames, and r
 
 import itertools
 import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -23,8 +24,8 @@ ONE, STD, END, TEN, EACH = JOBS = (
     "10 frames, 10 means",
     "100 frames, 100 means",
 )
-PATIENCE = 5.0
-"""A job that would take more seconds than this is not run to its end. Its time is extrapolated."""
+PATIENCE = 4.0
+"""A job that is expected to take more seconds is skipped, and one that takes twice as many is stopped."""
 
 CHART = "Seconds for each engine"
 FOLDED = (CHART,)
@@ -75,44 +76,67 @@ def implicit_blur(side):
 OPERATORS = {"stored 1-D kernel": stored_kernel, "stored 2-D blur": stored_blur, "implicit 2-D blur": implicit_blur}
 
 
-def timed_jobs(model, frames):
-    """Return each job's seconds on `model()`, the jobs whose time is extrapolated, and the first mean."""
-    start, stream = time.perf_counter(), specarm.NonStationaryARM(model())
+def timed_jobs(model, frames, expected):
+    """Return each job's seconds on a new model, the jobs whose time is extrapolated, and the first mean or None.
 
-    def read_out(frame):
-        stream.update(frame)
-        return stream.estimate()
+    `expected` holds the seconds that a smaller size predicts. They stand in for a job that is skipped or stopped.
+    """
+    seconds, guessed, deadline = {}, set(), [np.inf]
 
-    first = read_out(frames[0])
-    seconds, later = {ONE: time.perf_counter() - start}, []
-    seconds[STD] = seconds[ONE] + once(first.std)[0]
-    while len(later) < 99 and (len(later) < 2 or sum(later) < PATIENCE / 4):
-        later.append(once(lambda: read_out(frames[len(later) + 1]).mean)[0])
+    def stop_if_late(_):
+        if time.perf_counter() > deadline[0]:
+            raise TimeoutError
+
+    def attempt(job, work, spent=0.0):
+        start, result = time.perf_counter(), None
+        deadline[0] = start + 2 * PATIENCE
+        if expected.get(job, 0) - spent <= PATIENCE:
+            with suppress(TimeoutError):
+                result = work()
+        seconds[job] = spent + time.perf_counter() - start
+        if result is None:
+            guessed.add(job)
+            seconds[job] = max(seconds[job], expected.get(job, 0))
+        return result
+
+    def begin():
+        stream = specarm.NonStationaryARM(model(progress=stop_if_late))
+        stream.update(frames[0])
+        return stream, stream.estimate()
+
+    begun = attempt(ONE, begin)
+    if begun is None:
+        return {job: expected.get(job, 1) * seconds[ONE] / expected.get(ONE, 1) for job in JOBS}, JOBS, None
+    (stream, first), later = begun, []
+    attempt(STD, first.std, seconds[ONE])
+    attempt(END, lambda: specarm.solve(model(progress=stop_if_late), frames).mean)
+    deadline[0] = np.inf
+    while len(later) < 99 and sum(later) < PATIENCE / 4:
+        later.append(once(lambda: (stream.update(frames[stream.count]), stream.estimate().mean))[0])
     totals = seconds[ONE] + np.cumsum(later + [np.mean(later[len(later) // 2 :])] * (99 - len(later)))
-    seconds |= {TEN: totals[8], EACH: totals[98], END: once(lambda: specarm.solve(model(), frames).mean)[0]}
-    return seconds, {job for job, count in ((TEN, 9), (EACH, 99)) if len(later) < count}, first.mean
+    guessed |= {job for job, count in ((TEN, 9), (EACH, 99)) if len(later) < count}
+    return seconds | {TEN: totals[8], EACH: totals[98]}, guessed, first.mean
 
 
 def series(operator, prior, sides):
     """Return one row for each size and job."""
-    rows, last = [], {}
-    for side in (sides[0], *sides):  # the first turn only loads the kernels
+    rows, seconds, smaller = [], {}, 1
+    for turn, side in enumerate((sides[0], *sides)):  # the first turn only loads the kernels
         make, problem = OPERATORS[operator](side)
         n, std = side**2, problem.relative_noise_std(0.01)
         frames = problem.frames(100, std, rng=0)
 
-        def model(engine, make=make, std=std):
-            return specarm.Model(make(), std, prior=PRIORS[prior], engine=engine)
+        def model(engine, make=make, std=std, **options):
+            return specarm.Model(make(), std, prior=PRIORS[prior], engine=engine, **options)
 
-        seconds, guessed, errors = {}, {}, {}
+        guessed, errors = {}, {}
         for engine in ENGINES:
-            size, before = last.get(engine, (n, {ONE: 0}))
-            growth = (n / size) ** (2 if engine == "matrix-free" else 2.7)
-            if engine != "matrix-free" and before[ONE] * growth > PATIENCE:
-                seconds[engine], guessed[engine] = {job: growth * took for job, took in before.items()}, JOBS
-                continue
-            seconds[engine], guessed[engine], mean = timed_jobs(partial(model, engine), frames)
-            last[engine], errors[engine] = (n, seconds[engine]), problem.error(mean)
+            growth = (n / smaller) ** (2.7 if engine != "matrix-free" else 2 if "stored" in operator else 1)
+            expected = {job: growth * took for job, took in seconds[engine].items()} if turn > 1 else {}
+            seconds[engine], guessed[engine], mean = timed_jobs(partial(model, engine), frames, expected)
+            if mean is not None:
+                errors[engine] = problem.error(mean)
+        smaller = n
         automatic = model("auto")
         chosen = automatic.engine_for(automatic.whitening(False)).name
         rows += [
@@ -123,7 +147,7 @@ def series(operator, prior, sides):
                 "slowdown": float(seconds[chosen][job] / min(seconds[engine][job] for engine in ENGINES)),
                 "extrapolated": ", ".join(engine for engine in ENGINES if job in guessed[engine]),
                 "matrix-free's error over spectral's": errors["matrix-free"] / errors["spectral"]
-                if job == ONE and "spectral" in errors
+                if job == ONE and {"spectral", "matrix-free"} <= errors.keys()
                 else None,
             }
             for job in JOBS
@@ -131,11 +155,16 @@ def series(operator, prior, sides):
     return rows[len(JOBS) :]
 
 
+def _rests_on_a_guess(row):
+    best = min(ENGINES, key=row.get)
+    return any(engine in row["extrapolated"] for engine in (best, row["auto takes"]))
+
+
 def slowdowns(chart):
     """Return, for each operator, prior and size, how much slower auto's choice is than the best in each job."""
     for (operator, prior, n), rows in itertools.groupby(chart, lambda row: (row["operator"], row["prior"], row["n"])):
         rows = list(rows)
-        cells = {row["job"]: round(row["slowdown"], 1) for row in rows}
+        cells = {row["job"]: f"{'~' * _rests_on_a_guess(row)}{row['slowdown']:.1f}" for row in rows}
         yield {"operator": operator, "prior": prior, "n": n, "auto takes": rows[0]["auto takes"]} | cells
 
 
