@@ -196,7 +196,8 @@ def plot(rows):
     from matplotlib.lines import Line2D
 
     chart = [row for row in rows if row["table"] == CHART]
-    middle = min({row["n"] for row in chart}, key=lambda n: abs(n - 1024))
+    sizes = sorted({row["n"] for row in chart})
+    middle = min(sizes, key=lambda n: abs(n - 1024))
     figure = Figure((12, 14), layout="constrained")
     grid = figure.subplots(len(OPERATORS) * len(PRIORS), 4, sharey="row", sharex="col")
     for panels, (operator, prior) in zip(grid, itertools.product(OPERATORS, PRIORS), strict=True):
@@ -212,6 +213,8 @@ def plot(rows):
     for top, bottom, title in zip(grid[0], grid[-1], titles, strict=True):
         top.set_title(title, fontsize="medium")
         bottom.set_xlabel("unknowns" if title in JOBS else "frames")
+        bottom.set_xticks(ticks := sizes[1::2] if title in JOBS else (1, 10, 100), map(str, ticks))
+        bottom.set_xticks([], minor=True)
     for axes in grid.flat:
         axes.grid(alpha=0.3)
     guess = Line2D([], [], color="grey", marker="o", mfc="white", ls="", label="extrapolated")
