@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from specarm._arrays import xp_of
 from specarm._operators.bases import Fourier, Transform
 from specarm._types import Array
 
@@ -18,7 +19,7 @@ class Colour:
             angles = [2 * np.pi * np.fft.fftfreq(n)[:k] for n, k in zip(basis.dims, basis.spectrum, strict=True)]
         else:
             angles = [np.pi * np.arange(n) / n for n in basis.dims]
-        power = self._shape(angles, signed=isinstance(basis, Fourier)).ravel()
+        power = basis.xp.asarray(self._shape(angles, signed=isinstance(basis, Fourier)).ravel())
         return power / np.average(power, weights=basis.counts)
 
     def _shape(self, angles: list[Array], signed: bool) -> Array:
@@ -29,7 +30,7 @@ class Colour:
 def along_axes(matrices: list[Array], grid: Array) -> Array:
     """Multiply each axis of `grid` by its matrix."""
     for matrix in matrices:
-        grid = np.tensordot(grid, matrix, axes=(0, 1))
+        grid = np.tensordot(grid, xp_of(grid).asarray(matrix), axes=(0, 1))
     return grid
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from specarm._arrays import frozen, xp_of
 from specarm._checks import flat_on_grid, positive, whole
 from specarm._diagnostics import Diagnostics, neighbour_correlation
 from specarm._errors import ModelWarning
@@ -24,9 +25,7 @@ from specarm.priors import Prior
 
 
 def _frozen(array: Array) -> Array:
-    array = np.ascontiguousarray(array)
-    array.flags.writeable = False
-    return array
+    return frozen(xp_of(array).ascontiguousarray(array))
 
 
 class Estimate:
@@ -35,6 +34,8 @@ class Estimate:
     Error bars are the root of the expected squared error if the truth is drawn from the prior. For Tikhonov's method
     that is the posterior's standard deviation. Where the evidence leaves alpha, order or length open, they are averaged
     over these, about `mean`.
+
+    Arrays are CuPy's if the frames were, and a `DistributedArray` if the operator is pylops-mpi's.
 
     Attributes
     ----------
@@ -51,7 +52,9 @@ class Estimate:
         self._reading, self._choice, self._method, self._unknown = reading, choice, method, unknown
         self._system = choice.best.system
         self.model, self.count, self.time = reading.model, reading.count, reading.time
-        self.mean = _frozen(self._system.shown(unknown))
+        self._domain, self._frames = self.model.operator.domain, self.model.operator.codomain
+        self._mean = _frozen(self._system.shown(unknown))
+        self.mean = self._domain.give(self._mean)
         self.alpha = choice.best.eps / self._eps_per_alpha if alpha is None else alpha
         self._stds: dict[bool, tuple[Array, float]] = {}
 
@@ -74,31 +77,39 @@ class Estimate:
     @property
     def noise_std(self) -> Any:
         """The standard deviation of an entry of one frame at ``dt = 1``: a float, or an array if it varies."""
-        if self.model.noise_std is not None:
-            return self.model.noise_std
-        return self._choice.level * self._reading.relative_std
+        return self._frames.give(self._noise_std) if np.ndim(self._noise_std) else self._noise_std
+
+    @cached_property
+    def _noise_std(self) -> Any:
+        given = self.model.noise_std
+        return self._choice.level * self._reading.relative_std if given is None else given
 
     @cached_property
     def _observed(self) -> Array:
         observed = self._reading.whitening.observed
-        return self._reading.frame if observed is None else np.where(observed, self._reading.frame, np.nan)
+        frame = self._reading.frame if observed is None else np.where(observed, self._reading.frame, np.nan)
+        return _frozen(frame.reshape(self.model.operator.dimsd))
 
     @property
     def data(self) -> Array:
         """The time-weighted mean frame, on `dimsd`; NaN where an entry was never observed."""
-        return _frozen(self._observed.reshape(self.model.operator.dimsd))
+        return self._frames.give(self._observed)
 
     @cached_property
-    def predicted(self) -> Array:
-        """The frame that the estimate and the fitted baseline give, on `dimsd`."""
+    def _predicted(self) -> Array:
         frame = self.model.operator._matvec(self._unknown)
         frame = frame + self._system.whitening.fitted_baseline(self._reading.frame - frame)
         return _frozen(frame.reshape(self.model.operator.dimsd))
 
     @property
+    def predicted(self) -> Array:
+        """The frame that the estimate and the fitted baseline give, on `dimsd`."""
+        return self._frames.give(self._predicted)
+
+    @property
     def residual(self) -> Array:
         """`data` less `predicted`."""
-        return self.data - self.predicted
+        return self._frames.give(self._observed - self._predicted)
 
     @cached_property
     def _dimension(self) -> tuple[float, float]:
@@ -142,7 +153,7 @@ class Estimate:
         bias : bool
             False leaves out what the data cannot resolve, and gives only the scatter that the noise causes.
         """
-        return self._std(bool(bias))[0]
+        return self._domain.give(self._std(bool(bias))[0])
 
     @property
     def std_error(self) -> float:
@@ -156,33 +167,38 @@ class Estimate:
         """
         if not positive(level, "level") < 1:
             raise ValueError(f"level is a probability between 0 and 1, such as 0.95; got {level!r}")
-        half = ndtri(0.5 + level / 2) * self.std() * ((1 + 1j) / math.sqrt(2) if self._system.is_complex else 1)
-        return self.mean - half, self.mean + half
+        half = ndtri(0.5 + level / 2) * self._std(True)[0] * ((1 + 1j) / math.sqrt(2) if self._system.is_complex else 1)
+        return self._domain.give(self._mean - half), self._domain.give(self._mean + half)
 
     def sample(self, count: int = 1, rng: Seed = None) -> Array:
         """Draw `count` unknowns that the data allow, of shape ``(count, *mean.shape)``."""
         count = whole(count, "count", 0)
-        rng, parts = np.random.default_rng(rng), self._choice.components
-        samples = np.empty((count, *self.mean.shape), self.mean.dtype)
+        rng, parts = self._domain.team.common(np.random.default_rng(rng)), self._choice.components
+        samples = self._domain.xp.empty((count, *self._mean.shape), self._mean.dtype)
         for sample, index in zip(
             samples, rng.choice(len(parts), count, p=[part.weight for part in parts]), strict=True
         ):
             part = parts[index]
             error = math.sqrt(part.noise) * part.system.draw(part.eps, self._method, True, rng)
             # Either sign of the shift keeps the samples centred on `mean`, with the variance that `std` reports.
-            sample[...] = self.mean + part.system.shown(error + rng.choice([-1, 1]) * self._shift(part))
-        return samples
+            sample[...] = self._mean + part.system.shown(error + rng.choice([-1, 1]) * self._shift(part))
+        return self._domain.give(samples)
 
     def _weights(self, weights: Any) -> Array:
         """Return the conjugate of a functional's weights, on the whole flat unknown."""
-        weights = flat_on_grid(as_numbers(weights, "weights"), self.mean.shape, "weights")
+        weights = self._domain.take(weights, "weights")
+        with self._domain.team.agreed():
+            weights = flat_on_grid(as_numbers(weights, "weights", in_place=True), self._mean.shape, "weights")
         if weights.dtype.kind == "c" and not self._system.is_complex:
             raise ValueError(
                 "the unknown is real, so the weights must be too; take their real and imaginary parts in turn"
             )
-        padded = np.zeros(self._unknown.size, self._unknown.dtype)
-        self._system.shown(padded)[...] = weights.conj().reshape(self.mean.shape)
+        padded = np.zeros_like(self._unknown)
+        self._system.shown(padded)[...] = weights.conj().reshape(self._mean.shape)
         return padded
+
+    def _inner(self, w: Array, u: Array) -> Any:
+        return self._domain.total(np.vdot(w, u)).item()
 
     def functional(self, weights: Any) -> tuple[Any, float]:
         """Return ``sum(weights * mean)`` and its error bar: an area, a flux, or one entry less another.
@@ -197,11 +213,11 @@ class Estimate:
             part.weight
             * (
                 part.noise * part.system.quadratic(w, part.eps, self._method, True)
-                + abs(np.vdot(w, self._shift(part))) ** 2
+                + abs(self._inner(w, self._shift(part))) ** 2
             )
             for part in self._choice.components
         )
-        return np.vdot(w, self._unknown).item(), math.sqrt(variance)
+        return self._inner(w, self._unknown), math.sqrt(variance)
 
     def _falling(self, weights: Any) -> Any:
         """Return the error bar as a function of the total time over the present one."""
@@ -216,7 +232,7 @@ class Estimate:
                 total += part.weight * part.noise * fall * unit
             return total
 
-        now = math.sqrt(float(np.mean(self.std() ** 2))) if w is None else self.functional(weights)[1]
+        now = math.sqrt(self._domain.mean(self._std(True)[0] ** 2)) if w is None else self.functional(weights)[1]
         present = variance(1.0) or 1.0
         return lambda factor: now if factor == 1 else now * math.sqrt(variance(factor) / present)
 
@@ -263,7 +279,7 @@ class Estimate:
     def diagnostics(self) -> Diagnostics:
         """How the estimate was reached, and how well the model fits. Print it."""
         reading, choice, whitening = self._reading, self._choice, self._system.whitening
-        residual = whitening.apply(reading.frame - self.predicted.ravel())
+        residual = whitening.apply(reading.frame - self._predicted.ravel())
         noise, steadiness = reading.variance(choice.level), reading.steadiness
         spectrum = choice.rough_spectrum
         used = (
@@ -286,7 +302,7 @@ class Estimate:
             prior=repr(self.prior),
             noise=reading.noise_note + ("; it is correlated between entries" if tinted else ""),
             reduced_chi2=chi2,
-            residual_correlation=neighbour_correlation(whitening.on_grid(residual)),
+            residual_correlation=neighbour_correlation(whitening.on_grid(residual), self._frames),
             rule_disagreement=choice.disagreement,
             frame_correlation=steadiness.correlation,
             drift=steadiness.drift,
@@ -296,7 +312,9 @@ class Estimate:
         )
 
     def __repr__(self) -> str:
+        shape = (self._domain.size,) if self._domain.scattered else self._mean.shape
+        noise = float(np.nanmean(np.square(self._noise_std))) ** 0.5
         return (
-            f"Estimate(shape={self.mean.shape}, frames={self.count}, alpha={self.alpha:.4g}, prior={self.prior!r}, "
-            f"noise_std={np.sqrt(np.nanmean(np.square(self.noise_std))):.4g}, engine={self._choice.engine.name!r})"
+            f"Estimate(shape={shape}, frames={self.count}, alpha={self.alpha:.4g}, prior={self.prior!r}, "
+            f"noise_std={noise:.4g}, engine={self._choice.engine.name!r})"
         )

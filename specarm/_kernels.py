@@ -1,7 +1,10 @@
 """The numba kernels of the filters and engines. Callers check shapes; complex arrays come as pairs of floats."""
 
+from typing import Any
+
 import numpy as np
 
+from specarm._arrays import host, on_gpu, xp_of
 from specarm._jit import kernel
 from specarm._threads import spread
 from specarm._types import Array
@@ -15,6 +18,12 @@ _WORTH_THREADS = 1 << 18
 def floats(x: Array) -> Array:
     """View a contiguous flat array as real numbers: a complex entry becomes two."""
     return x.view(x.real.dtype) if x.dtype.kind == "c" else x
+
+
+def _gpu() -> Any:
+    from specarm._gpu import kernels
+
+    return kernels
 
 
 def _over_pieces(function: Array, size: int, *args: object, passes: int = 1) -> None:
@@ -66,6 +75,8 @@ def welford(frames: Array, pull: Array, weight: Array, mean: Array, scatter: Arr
 
     For frame j with d = frame - mean: ``mean += pull[j] d`` and ``scatter += weight[j] d^2``.
     """
+    if on_gpu(mean):
+        return host(_gpu().welford(frames, pull, weight, mean, scatter))
     energy = np.empty((-(-mean.size // PIECE), len(frames)))
     _over_pieces(_welford, mean.size, frames, pull, weight, mean, scatter, energy, passes=len(frames))
     return energy.sum(axis=0)
@@ -81,7 +92,10 @@ def _relax(first: int, stop: int, state: Array, share: Array, data: Array) -> No
 
 def relax(state: Array, share: Array, data: Array) -> None:
     """Take one fixed-gain step on each mode, in place: ``state += share * (data - state)``. All are flat."""
-    _over_pieces(_relax, state.size, state, share, data)
+    if on_gpu(state):
+        _gpu().relax(state, share, data)
+    else:
+        _over_pieces(_relax, state.size, state, share, data)
 
 
 @kernel
@@ -94,9 +108,11 @@ def _dot(first: int, stop: int, a: Array, b: Array, sums: Array) -> None:
         sums[piece] = total
 
 
-def dot(a: Array, b: Array) -> float:
+def dot(a: Array, b: Array) -> Any:
     """Return the real part of the inner product of two flat arrays of one type, summed in float64."""
     a, b = floats(a), floats(b)
+    if on_gpu(a):
+        return _gpu().dot(a, b)
     sums = np.empty(-(-a.size // PIECE))
     _over_pieces(_dot, a.size, a, b, sums)
     return float(sums.sum())
@@ -112,31 +128,47 @@ def _combine(first: int, stop: int, target: Array, keep: float, scale: float, ot
 def combine(target: Array, keep: float, scale: float, other: Array) -> None:
     """Set ``target = keep * target + scale * other`` in place, for flat arrays of one type."""
     target = floats(target)
-    _over_pieces(_combine, target.size, target, float(keep), float(scale), floats(other))
+    if on_gpu(target):
+        _gpu().combine(target, float(keep), scale if on_gpu(scale) else float(scale), floats(other))
+    else:
+        _over_pieces(_combine, target.size, target, float(keep), float(scale), floats(other))
 
 
 @kernel
-def tally(cell: Array, counts: Array, coefficients: Array, power: Array) -> None:
-    """Add ``counts * |coefficients|^2`` of each mode to ``power[cell]``."""
+def _tally(cell: Array, counts: Array, coefficients: Array, power: Array) -> None:
     for i in range(cell.size):
         z = coefficients[i]
         power[cell[i]] += counts[i] * (z.real * z.real + z.imag * z.imag)
 
 
-@kernel
-def group(gain: Array, laplacian: Array, counts: Array, top: float, cell: Array, sums: Array) -> None:
-    """Sort modes into cells of 2 an octave in `gain` (below `top`) and 8 an octave in `laplacian` (below 16).
+def tally(cell: Array, counts: Array, coefficients: Array) -> Array:
+    """Return the sum of ``counts * |coefficients|^2`` over the modes of each cell, (256 * 256,)."""
+    power = xp_of(cell).zeros(1 << 16)
+    (_gpu().tally if on_gpu(cell) else _tally)(cell, counts, coefficients, power)
+    return power
 
-    `cell` (modes,) receives each mode's cell, and `sums` (256 * 256, 3) the cells' counts and count-weighted sums of
-    gain and Laplacian. The leading bits of a float stand in for its logarithm.
+
+def group(gain: Array, laplacian: Array, counts: Array) -> tuple[Array, Array]:
+    """Sort modes into cells of 2 an octave in `gain` and 8 an octave in `laplacian` (below 16).
+
+    Return each mode's cell, (modes,), and the cells' counts and count-weighted sums of gain and Laplacian,
+    (256 * 256, 3). The leading bits of a float stand in for its logarithm.
     """
+    cell, sums = xp_of(gain).empty(gain.size, np.uint16), xp_of(gain).zeros((1 << 16, 3))
+    scales = 0.937 / (float(gain.max()) or 1.0), 0.0587  # off the cell edges, where round numbers would fall
+    (_gpu().group if on_gpu(gain) else _group)(gain, laplacian, counts, scales, cell, sums)
+    return cell, sums
+
+
+@kernel
+def _group(gain: Array, laplacian: Array, counts: Array, scales: tuple[float, float], cell: Array, sums: Array) -> None:
     scaled = np.empty((2, 1024))
     bits = scaled.view(np.int64)
     for lo in range(0, gain.size, 1024):
         size = min(1024, gain.size - lo)
         for i in range(size):
-            scaled[0, i] = gain[lo + i] * (0.937 / top)  # off the cell edges, where round numbers would fall
-            scaled[1, i] = laplacian[lo + i] * 0.0587
+            scaled[0, i] = gain[lo + i] * scales[0]
+            scaled[1, i] = laplacian[lo + i] * scales[1]
         for i in range(size):
             row = min(max(2 * 1023 - (bits[0, i] >> 51), 0), 255)
             column = min(max(8 * 1023 - (bits[1, i] >> 49), 0), 255)
@@ -223,3 +255,8 @@ class ToeplitzInverses:
         packed = self._pack(x)
         spread(lambda first, stop: _lattice(first, stop, self._reflection, self._weight, packed), len(packed))
         return np.ascontiguousarray(packed.transpose(1, 0, 3, 2)).reshape(len(x), -1).view(complex)[:, : x.shape[1]]
+
+
+def toeplitz_inverses(lags: Array) -> Any:
+    """Return `ToeplitzInverses`, or its counterpart for the GPU that `lags` lie on."""
+    return (_gpu().ToeplitzInverses if on_gpu(lags) else ToeplitzInverses)(lags)

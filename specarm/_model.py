@@ -1,11 +1,13 @@
 """The statement of a problem: operator, noise and prior. It holds no data."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from specarm._arrays import frozen, host
 from specarm._checks import flat_on_grid, one_of, positive, whole
 from specarm._engines.contract import Engine
 from specarm._engines.dense import factor
@@ -14,6 +16,7 @@ from specarm._engines.plan import ENGINES, plan, require_dense
 from specarm._krylov.settings import MAXITER, Settings
 from specarm._operators import Diagonal, Operator, as_operator
 from specarm._operators.arrays import as_numbers
+from specarm._space import Space
 from specarm._symmetric import as_symmetric
 from specarm._types import Array
 from specarm._whitening import Whitened, Whitening
@@ -51,6 +54,8 @@ class Model:
         True prints how a long solve is getting on to standard error. A callable receives each line instead.
     """
 
+    _original: "Model | None" = None
+
     def __init__(
         self,
         A: Any,
@@ -69,6 +74,7 @@ class Model:
         self.engine = one_of(engine, ENGINES, "engine")
         if not positive(rtol, "rtol") < 1:
             raise ValueError(f"rtol must be below 1; got {rtol!r}")
+        progress = progress if A.domain.team.rank == 0 else None
         self.settings = Settings(float(rtol), MAXITER if maxiter is None else whole(maxiter, "maxiter"), progress)
         self.prior = _checked_prior(Smoothness() if prior is None else prior, A)
         self.prior_mean = _prior_mean(self.prior.mean, A)
@@ -89,34 +95,59 @@ class Model:
             raise ValueError("give noise_std or noise_cov, not both")
         self.noise_cov: Any = None
         if isinstance(cov, Stationary):
+            if A.codomain.scattered:
+                raise ValueError(
+                    "stationary noise needs the whole frame on each rank; give an MPILinearOperator instead"
+                )
             if cov.autocovariance.ndim != len(A.dimsd):
                 raise ValueError(f"the noise's autocovariance needs one axis for each of the frame's {A.dimsd}")
             self.noise_cov, std = cov, cov.variance**0.5
         elif cov is not None:
-            self.noise_cov = as_symmetric(cov, "noise_cov")
-            if self.noise_cov.shape[0] != A.shape[0]:
-                raise ValueError(f"noise_cov has shape {self.noise_cov.shape}, but a frame has {A.shape[0]} entries")
+            self.noise_cov = _acting_on(
+                A.codomain, as_symmetric(cov, "noise_cov"), "noise_cov", f"a frame has {A.codomain.size} entries"
+            )
             if isinstance(self.noise_cov, Diagonal):
-                self.noise_cov, std = None, np.sqrt(self.noise_cov.values.real).ravel()
+                self.noise_cov, std = None, A.codomain.give(np.sqrt(self.noise_cov.values.real).ravel())
         self.noise_std: Any = None
         self.noise_level: float | None = None
         self._weights = None if self.mask is None else (~self.mask).astype(float)
         if isinstance(self.noise_cov, Operator):
             self.noise_std, self.noise_level = _rms_diagonal(self.noise_cov), 1.0
         elif std is not None and np.ndim(std) == 0:
-            self.noise_std = self.noise_level = positive(std, "noise_std")
+            self.noise_std = self.noise_level = positive(host(std), "noise_std")
         elif std is not None:
             self._read_entries(std)
 
     def _read_entries(self, std: Any) -> None:
-        std = flat_on_grid(np.array(np.ma.filled(std, np.nan), dtype=float), self.operator.dimsd, "noise_std")
+        space, grid = self.operator.codomain, self.operator.dimsd
+        std = flat_on_grid(np.array(np.ma.filled(space.take(std, "noise_std"), np.nan), dtype=float), grid, "noise_std")
         used = np.ones(std.size, bool) if self.mask is None else ~self.mask
-        if not (np.isfinite(std[used]) & (std[used] > 0)).all():
+        if space.total((~(np.isfinite(std[used]) & (std[used] > 0))).any()):
             raise ValueError("noise_std must be positive and finite at every entry; use mask= for entries to ignore")
-        self.noise_std, self.noise_level = std.reshape(self.operator.dimsd), float(std[used].min())
-        self.noise_std.flags.writeable = False
-        if np.ptp(std[used]) > 0:
+        self.noise_std = frozen(std.reshape(grid))
+        self.noise_level = min(space.team.exchange(float(std[used].min(initial=np.inf)), "noise_std"))
+        if space.total((std[used] > self.noise_level).any()):
             self._weights = np.divide(self.noise_level, std, out=np.zeros(std.size), where=used)
+
+    @cached_property
+    def on_gpu(self) -> "Model":
+        """The same model with its arrays and factorisations on the GPU. Filters turn to it when CuPy frames arrive."""
+        from specarm._gpu.moving import moved
+
+        if self.operator.domain.distributed:
+            raise TypeError("an MPILinearOperator takes frames on the host only, and not CuPy arrays")
+        if self._on_host is not self:
+            return self
+        twin, names = copy.copy(self), [name for name in vars(self) if name not in ("_engines", "_whitenings")]
+        vars(twin).update(zip(names, moved([vars(self)[name] for name in names]), strict=True))
+        twin._engines, twin._whitenings, twin._original = (), {}, self
+        if self.engine == "direct":
+            require_dense(twin.operator, twin.prior, "direct")
+        return twin
+
+    @property
+    def _on_host(self) -> "Model":
+        return self._original or self
 
     def _check_types(self) -> None:
         own = [self.prior_mean, getattr(self.prior, "operator", None)]
@@ -169,6 +200,8 @@ class Model:
     def prior_covariance(self) -> Array:
         """Return Omega as a dense (n, n) matrix."""
         self.require_fixed_prior("a prior covariance")
+        if self._original:
+            return self._original.prior_covariance()
         require_dense(self.operator, self.prior, "direct")
         grid = Grid(self.operator, self.is_complex, self.prior.margin) if isinstance(self.prior, Smoothness) else None
         root = factor(self.prior, grid, self.whitened().todense() if isinstance(self.prior, Power) else None)
@@ -190,22 +223,47 @@ class Model:
             f"prior={self.prior!r}",
         ]
         parts += [] if self.baseline is None else [f"baseline={self.baseline.shape[1]} columns"]
-        parts += [] if self.mask is None else [f"mask={np.count_nonzero(self.mask)} entries"]
+        parts += [] if self.mask is None else [f"mask={int(np.count_nonzero(self.mask))} entries"]
         return f"Model({', '.join(parts)}, engine={self.engine!r})"
 
 
 def _checked_prior(prior: Prior, A: Operator) -> Prior:
     if not isinstance(prior, Smoothness | Power | Covariance | Precision):
         raise TypeError(f"prior must be an instance of a class in specarm.priors, such as Power(0); got {prior!r}")
-    if isinstance(prior, Covariance | Precision) and prior.operator.shape[0] != A.shape[1]:
-        raise ValueError(f"the prior has shape {prior.operator.shape}, but the unknown has the grid {A.dims}")
+    if isinstance(prior, Covariance | Precision):
+        operator = _acting_on(A.domain, prior.operator, "the prior", f"the unknown has the grid {A.dims}")
+        if operator is not prior.operator:
+            prior = copy.copy(prior)
+            prior.operator = operator  # type: ignore[union-attr]
+    elif isinstance(prior, Smoothness) and A.domain.scattered:
+        raise ValueError(
+            "a smoothness prior, which is the default, needs the whole unknown on each rank, and this operator "
+            "scatters it. Pass prior=priors.Power(0), or a Precision or Covariance of an MPILinearOperator."
+        )
     return prior
+
+
+def _acting_on(space: Space, operator: Operator, name: str, need: str) -> Operator:
+    """Return a covariance or precision for the vectors of `space`. A whole diagonal is cut to each rank's part."""
+    own = operator.domain
+    if own.size != space.size:
+        raise ValueError(f"{name} has shape {(own.size, own.size)}, but {need}")
+    if space.scattered and isinstance(operator, Diagonal):
+        from specarm._mpi import distributed_diagonal
+
+        return distributed_diagonal(space.give(space.take(own.give(operator.values.ravel()), name)))
+    if own.scattered != space.scattered or space.total(own.held != space.held):
+        raise ValueError(f"{name} must be split among the ranks exactly as the vectors that it acts on")
+    return operator
 
 
 def _prior_mean(mean: Array, A: Operator) -> Array:
     """Return the prior mean on the whole flat unknown; one for the reported window is continued past its edges."""
     if mean is None:
         return None
+    mean = A.domain.take(mean, "the prior's mean")
+    with A.domain.team.agreed():
+        mean = as_numbers(mean, "the prior's mean")
     if mean.ndim == 0:
         return np.full(A.shape[1], mean.item())
     window = tuple(part.stop - part.start for part in A.window)
@@ -216,17 +274,21 @@ def _prior_mean(mean: Array, A: Operator) -> Array:
 
 
 def _checked_mask(mask: Any, A: Operator) -> Array:
-    mask = np.array(mask)
-    if mask.dtype.kind not in "biu" or not np.isin(mask, (0, 1)).all():
+    space = A.codomain
+    mask = np.array(space.take(mask, "mask"))
+    if mask.dtype.kind not in "biu" or space.total(not np.isin(mask, (0, 1)).all()):
         raise TypeError(f"mask must be an array of bool, with True at entries to ignore; got values of {mask.dtype}")
     mask = flat_on_grid(mask.astype(bool), A.dimsd, "mask")
-    if mask.all():
+    hidden = space.sum(mask)
+    if hidden == space.size:
         raise ValueError("mask hides every entry; True marks an entry to ignore, as in numpy.ma")
-    return mask if mask.any() else None
+    return mask if hidden else None
 
 
 def _checked_baseline(baseline: Any, A: Operator) -> Array:
-    columns = as_numbers(baseline, "baseline", private=True)
+    baseline = A.codomain.take(baseline, "baseline", columns=True)
+    with A.codomain.team.agreed():
+        columns = as_numbers(baseline, "baseline", private=True)
     if columns.shape not in (A.dimsd, A.shape[:1]) and columns.shape[:-1] not in (A.dimsd, A.shape[:1]):
         raise ValueError(
             f"baseline must have shape (m, k) with m = {A.shape[0]}, one column a term; got {columns.shape}"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from specarm._arrays import host
 from specarm._engines.contract import Objective
 from specarm._engines.dense import DenseSystem
 from specarm._engines.direct import DirectEngine
@@ -39,20 +40,23 @@ def nonnegative(est: Estimate) -> Array:
     system, eps = best.system, best.eps
     if system.is_complex:
         raise ValueError("the unknown is complex, so it has no sign; pass real frames and a real operator")
-    if dense_work(system.operator, system.prior) > _DENSE_WORK or system.operator.shape[1] > 1500:
-        objective = system.objective(best.data, eps)
-        if objective is None:
-            u = _by_multipliers(
-                lambda w: system.covariance(w, eps), system.mean(best.data, eps, tikhonov) + origin, system.settings
-            )
-        else:
-            u = _by_gradients(objective, origin, system.settings)
-    elif isinstance(system, DenseSystem):
-        u = _by_active_sets(system.root(eps), system.mean(best.data, eps, tikhonov) + origin)
-    else:
+    space = system.operator.domain
+    small = dense_work(system.operator, system.prior) <= _DENSE_WORK and space.size <= 1500
+    if small and isinstance(system, DenseSystem):
+        u = space.xp.asarray(
+            _by_active_sets(host(system.root(eps)), host(system.mean(best.data, eps, tikhonov) + origin))
+        )
+    elif small and space.plain:
         direct = DirectEngine(system.whitening, system.prior, system.settings).system
         u = _by_active_sets(direct.root(eps, TIKHONOV, True), direct.mean(est._reading.centred, eps, tikhonov) + origin)
-    return np.ascontiguousarray(system.shown(u.clip(0)))
+    elif objective := system.objective(best.data, eps):
+        u = _by_gradients(
+            objective, origin, space if space.scattered else space.whole(objective.centre.size), system.settings
+        )
+    else:
+        mean = system.mean(best.data, eps, tikhonov) + origin
+        u = _by_multipliers(lambda w: system.covariance(w, eps), mean, space, system.settings)
+    return space.give(space.xp.ascontiguousarray(system.shown(u.clip(0))))
 
 
 def _by_active_sets(root: Array, mean: Array) -> Array:
@@ -75,9 +79,10 @@ def _by_active_sets(root: Array, mean: Array) -> Array:
     raise ValueError("no non-negative unknown is possible under this prior; use one whose covariance has full rank")
 
 
-def _minimise(apply: Callable[[Array], Array], offset: Array, lowest: Array, start: Array, settings: Settings) -> Array:
+def _minimise(
+    apply: Callable[[Array], Array], offset: Array, lowest: Array, start: Array, space: Space, settings: Settings
+) -> Array:
     """Minimise ``x apply(x) / 2 + x offset`` for ``x >= lowest``, by restarted FISTA (O'Donoghue and Candes 2015)."""
-    space = Space(start.size)
     process = Lanczos(apply, space.normal(np.random.default_rng(0), False), space)
     process.extend(12)
     step = 1 / (1.1 * process.ritz()[0][-1])
@@ -97,15 +102,17 @@ def _minimise(apply: Callable[[Array], Array], offset: Array, lowest: Array, sta
             mark, marked = x, count
 
 
-def _by_gradients(objective: Objective, origin: Array, settings: Settings) -> Array:
-    lowest = np.full(objective.shape, -np.inf)
+def _by_gradients(objective: Objective, origin: Array, space: Space, settings: Settings) -> Array:
+    lowest = space.xp.full(objective.shape, -np.inf)
     inside = lowest[objective.inside]
     inside[...] = -origin if np.ndim(origin) == 0 else -origin.reshape(inside.shape)
-    x = _minimise(objective.apply, -objective.apply(objective.centre), lowest.ravel(), objective.centre, settings)
+    x = _minimise(
+        objective.apply, -objective.apply(objective.centre), lowest.ravel(), objective.centre, space, settings
+    )
     return x.reshape(objective.shape)[objective.inside].ravel() + origin
 
 
-def _by_multipliers(covariance: Callable[[Array], Array], mean: Array, settings: Settings) -> Array:
+def _by_multipliers(covariance: Callable[[Array], Array], mean: Array, space: Space, settings: Settings) -> Array:
     """Solve the dual problem, which needs the posterior's covariance instead of its precision."""
-    multipliers = _minimise(covariance, mean, np.zeros(mean.size), np.zeros(mean.size), settings)
+    multipliers = _minimise(covariance, mean, space.zeros(False), space.zeros(False), space, settings)
     return np.where(multipliers > 0, 0, mean + covariance(multipliers))

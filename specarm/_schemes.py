@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from specarm._arrays import host, xp_of
 from specarm._types import Array
 
 Share = Callable[[Array], Array]
@@ -128,10 +129,10 @@ class History(Filter):
     def _read_table(self, rate: Array) -> tuple[Array, Array]:
         from scipy.interpolate import CubicSpline
 
-        position = np.log(rate * self.unit)
+        position, xp = host(np.log(rate * self.unit)), xp_of(rate)
         sound = np.logical_and.accumulate(self.table[0] < 1e3)  # ends soon after Euler's step turns unstable
         knots = _KNOTS[sound]
         inside = position.clip(knots[0], knots[-1])
         left = CubicSpline(knots, self.table[0, sound])(inside).clip(0)
         log_noise = CubicSpline(knots, np.log(self.table[1, sound]))(inside) + 2 * np.minimum(position - knots[0], 0)
-        return np.where(left < math.ulp(1.0) ** 2, 0, left), np.exp(log_noise)
+        return xp.asarray(np.where(left < math.ulp(1.0) ** 2, 0, left)), xp.asarray(np.exp(log_noise))

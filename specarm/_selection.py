@@ -130,9 +130,12 @@ def _by_evidence(engine: Engine, reading: Reading, memory: Memory) -> tuple[Verd
     if noise and _too_quiet(verdict, engine, noise):
         verdict = _weigh(engine, reading, None, memory)
         louder = math.sqrt(verdict.component.noise / noise)
+        found = f"The model does not fit to the noise level: the misfit is {louder:.3g} times the noise."
+        if verdict.component.system.whitening.correlation is not reading.whitening.correlation:
+            found = f"The model does not fit: the misfit is correlated, and {louder:.3g} times the noise."
         warnings = (
-            f"The model does not fit to the noise level: the misfit is {louder:.3g} times the noise. It was treated as "
-            "noise, so alpha is safer and the error bars are wider. Check the operator, its boundary and the noise.",
+            f"{found} It was treated as noise, so alpha is safer and the error bars are wider. Check the operator, its "
+            "boundary and the noise.",
         )
     best = verdict.component
     if verdict.best.candidate.cells is None and engine.averages and reading.frame.size <= _PATTERNS_UP_TO:

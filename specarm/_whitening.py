@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from specarm._arrays import host
 from specarm._colour import Colour
 from specarm._krylov import Lanczos, Settings
 from specarm._operators import Convolution, Operator
@@ -61,12 +62,17 @@ class Whitening:
     @cached_property
     def space(self) -> Space:
         """Where whitened frames lie."""
-        return Space(2 * self.operator.shape[0]) if self.split else self.operator.codomain
+        return self.operator.codomain.doubled() if self.split else self.operator.codomain
 
     @cached_property
     def observed(self) -> Array:
         """Which entries count, (m,); None if all do."""
-        return None if self.weights is None or self.weights.all() else self.weights > 0
+        return self.weights > 0 if self._entries < self.operator.codomain.size else None
+
+    @cached_property
+    def _entries(self) -> int:
+        space = self.operator.codomain
+        return space.size if self.weights is None else int(space.total(np.count_nonzero(self.weights)))
 
     @cached_property
     def uniform(self) -> bool:
@@ -76,9 +82,7 @@ class Whitening:
     @cached_property
     def dof(self) -> int:
         """The number of independent entries in a whitened frame."""
-        space = self.operator.codomain
-        entries = space.size if self.weights is None else int(space.total(np.count_nonzero(self.weights)))
-        free = entries - (0 if self.baseline is None else self._baseline_svd[0].modes)
+        free = self._entries - (0 if self.baseline is None else self._baseline_svd[0].modes)
         if free < 1:
             raise ValueError("no data are left: the mask and the baseline columns use up every entry of the frame")
         return 2 * free if self.split else free
@@ -89,16 +93,19 @@ class Whitening:
 
     def same_as(self, other: "Whitening") -> bool:
         """Say whether the two, of one model, are the same map."""
-        return self is other or (
-            self.is_complex == other.is_complex
-            and self.correlation == other.correlation
-            and np.array_equal(self.weights, other.weights)
-        )
+        if self is other:
+            return True
+        if self.is_complex != other.is_complex or self.correlation != other.correlation:
+            return False
+        if self.weights is None or other.weights is None:
+            return self.weights is other.weights
+        return not self.operator.codomain.total((self.weights != other.weights).any())
 
     @cached_property
     def _transform(self) -> Transform:
         periodic = isinstance(self.operator, Convolution) and self.operator.boundary == "periodic"
-        return Fourier(self.operator.dimsd, not self.is_complex) if periodic else Cosine(self.operator.dimsd)
+        grid, xp = self.operator.dimsd, self.space.xp
+        return Fourier(grid, not self.is_complex, xp) if periodic else Cosine(grid, xp)
 
     def diagonal_in(self, basis: Basis) -> Array:
         """Return this map's eigenvalues in `basis`, a number or (modes,); None if it is not diagonal there."""
@@ -118,27 +125,28 @@ class Whitening:
     @cached_property
     def _dense_root(self) -> Array:
         """The inverse Cholesky factor of the observed entries' covariance, (m, m); None if it is not formed."""
-        m = self.operator.shape[0]
-        stationary = isinstance(self.correlation, Colour)
-        if (stationary and self.observed is None) or (m > DENSE_NOISE_UP_TO and (stationary or self.observed is None)):
+        m, xp = self.operator.shape[0], self.space.xp
+        stationary, large = isinstance(self.correlation, Colour), m > DENSE_NOISE_UP_TO or self.space.scattered
+        if (stationary and self.observed is None) or (large and (stationary or self.observed is None)):
             return None
-        if m > DENSE_NOISE_UP_TO:
+        if large:
             raise ValueError(
-                f"a full noise_cov and a mask go together in frames of at most {DENSE_NOISE_UP_TO} entries; drop the "
-                "masked rows from the operator and the covariance instead"
+                f"a full noise_cov and a mask go together in frames of at most {DENSE_NOISE_UP_TO} entries on one "
+                "process; drop the masked rows from the operator and the covariance instead"
             )
         if isinstance(self.correlation, Operator):
             covariance = self.correlation.todense()
         else:
-            covariance = self._transform.inverse(self._transform.forward(np.eye(m)) / self._inverse_root**2).T
-        seen = np.ix_(*[np.arange(m) if self.observed is None else np.flatnonzero(self.observed)] * 2)
+            covariance = self._transform.inverse(self._transform.forward(xp.eye(m)) / self._inverse_root**2).T
+        covariance = host(covariance)
+        seen = np.ix_(*[np.arange(m) if self.observed is None else np.flatnonzero(host(self.observed))] * 2)
         try:
             lower = scipy.linalg.cholesky(covariance[seen], lower=True, check_finite=False)
         except np.linalg.LinAlgError:
             raise ValueError("noise_cov is not positive definite; add a little to its diagonal") from None
         root = np.zeros_like(covariance)
         root[seen] = scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True)
-        return root
+        return xp.asarray(root)
 
     def _decorrelate(self, y: Array, adjoint: bool) -> Array:
         if self.correlation is None:
@@ -165,22 +173,27 @@ class Whitening:
     def _baseline_svd(self) -> tuple[Columns, Array]:
         """An orthonormal basis of the whitened baseline, and the frames (m, k) that whiten to it."""
         columns = self._normalise(self.baseline.T.astype(complex if self.is_complex else float)).T
-        lengths = np.linalg.norm(columns, axis=0).clip(1e-300)
-        u, s, vh = thin_svd(columns / lengths)
-        rank = int(np.count_nonzero(s > 1e-13 * s[0]))
-        return Columns(u[:, :rank]), (self.baseline / lengths) @ (vh[:rank].conj().T / s[:rank])
+        q, r = self.operator.codomain.qr(columns)
+        lengths = np.linalg.norm(r, axis=0).clip(1e-300)
+        u, s, vh = thin_svd(r / lengths)
+        rank, xp = int(np.count_nonzero(s > 1e-13 * s[0])), self.space.xp
+        back = vh[:rank].conj().T / s[:rank] / lengths[:, None]
+        return Columns(q @ xp.asarray(u[:, :rank])), self.baseline @ xp.asarray(back)
+
+    def _on_baseline(self, z: Array) -> Array:
+        return self.operator.codomain.total(self._baseline_svd[0].forward(z))
 
     def _project(self, z: Array) -> Array:
-        return z if self.baseline is None else z - self._baseline_svd[0].inverse(self._baseline_svd[0].forward(z))
+        return z if self.baseline is None else z - self._baseline_svd[0].inverse(self._on_baseline(z))
 
     def apply(self, y: Array) -> Array:
         """Whiten frames (..., m). The result may be `y` itself."""
         z = self._project(self._normalise(y.astype(complex, copy=False) if self.is_complex else y))
-        return np.ascontiguousarray(z).view(float) if self.split else z
+        return self.space.xp.ascontiguousarray(z).view(float) if self.split else z
 
     def adjoint(self, z: Array) -> Array:
         """Apply the adjoint of `apply`. The result may be `z` itself."""
-        z = np.ascontiguousarray(z).view(complex) if self.split else z
+        z = self.space.xp.ascontiguousarray(z).view(complex) if self.split else z
         return self._weigh(self._decorrelate(self._project(z), adjoint=True))
 
     def on_grid(self, z: Array) -> Array:
@@ -191,8 +204,7 @@ class Whitening:
         """Return the combination of the baseline's columns, (m,), that best fits `residual`; 0 without a baseline."""
         if self.baseline is None:
             return 0.0
-        basis, frames = self._baseline_svd
-        return frames @ basis.forward(self._normalise(residual))
+        return self._baseline_svd[1] @ self._on_baseline(self._normalise(residual))
 
 
 class Whitened(Operator):
@@ -200,7 +212,7 @@ class Whitened(Operator):
 
     def __init__(self, whitening: Whitening) -> None:
         self._whitening, self._inner = whitening, whitening.operator
-        dimsd = (whitening.space.size,) if whitening.split else self._inner.dimsd
+        dimsd = (2 * self._inner.shape[0],) if whitening.split else self._inner.dimsd
         super().__init__(self._inner.dims, dimsd, complex if whitening.parts == 2 else float)
         self.precision, self.window = self._inner.precision, self._inner.window
         self.domain, self.codomain = self._inner.domain, whitening.space

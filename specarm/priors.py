@@ -5,6 +5,7 @@ Every prior takes `mean`: a number, or an array on the unknown's grid, in the un
 
 from typing import Any
 
+from specarm._arrays import is_distributed
 from specarm._checks import positive, whole
 from specarm._operators.arrays import as_numbers
 from specarm._symmetric import as_symmetric
@@ -27,8 +28,8 @@ class Prior:
     learned = False
 
     def __init__(self, mean: Any = None) -> None:
-        self.mean: Array = None
-        if mean is not None:
+        self.mean: Array = mean
+        if mean is not None and not is_distributed(mean):
             self.mean = as_numbers(mean, "the prior's mean", private=True)
 
 
@@ -113,7 +114,7 @@ class Covariance(Prior):
         self.operator = as_symmetric(C, "the prior covariance")
 
     def __repr__(self) -> str:
-        return "Covariance({} x {})".format(*self.operator.shape)
+        return "Covariance({} x {})".format(*[self.operator.domain.size] * 2)
 
 
 class Precision(Prior):
@@ -133,4 +134,4 @@ class Precision(Prior):
         self.operator = as_symmetric(P, "the prior precision")
 
     def __repr__(self) -> str:
-        return "Precision({} x {})".format(*self.operator.shape)
+        return "Precision({} x {})".format(*[self.operator.domain.size] * 2)

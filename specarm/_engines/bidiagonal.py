@@ -30,7 +30,7 @@ class BidiagonalSystem(IterativeSystem):
         super().__init__(whitening, prior, settings)
         self._p = prior.p if isinstance(prior, Power) else 0.0
         self._covariance = prior.operator._matvec if isinstance(prior, Covariance) else None
-        m, n = self.operator.shape
+        m, n = self.operator.codomain.size, self.operator.domain.size
         self._white = isinstance(prior, Power) and prior.p == 0
         self._single = self._plain if self._white and n * min(m, n) > _CHEAP_BASIS else None
 
@@ -56,7 +56,7 @@ class BidiagonalSystem(IterativeSystem):
         while True:
             process.extend(steps)
             if not process.alphas:
-                return np.zeros(self.operator.domain.size, complex if self.is_complex else float)
+                return self.operator.domain.zeros(self.is_complex)
             previous = weights
             weights = process.solution(lambda nodes: share((self._gain(nodes) / eps).clip(1e-100, 1e100)), steps)
             error = float(np.linalg.norm(weights - np.pad(previous, (0, len(weights) - len(previous)))))

@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from specarm._arrays import scipy_for
 from specarm._colour import Colour
 from specarm._engines.cells import Cells, Grouping, Shape, fit_with_colour, likelihood_of
 from specarm._engines.contract import Candidate, Engine, Memory
@@ -19,9 +20,8 @@ from specarm._engines.precision import PrecisionSystem
 from specarm._engines.sampling import sampled_variance
 from specarm._krylov import Settings, conjugate_gradients, trace
 from specarm._krylov.traces import EXACT_UP_TO
-from specarm._operators import Convolution
+from specarm._operators import Convolution, Operator
 from specarm._schemes import Filter, Share, tikhonov
-from specarm._space import Space
 from specarm._types import Array
 from specarm._whitening import Whitening
 from specarm.priors import Power, Prior, Smoothness
@@ -36,13 +36,13 @@ def fills_gaps(whitening: Whitening, prior: Prior) -> bool:
     return diagonal and stationary and wraps(whitening.operator) and whitening.uniform and whitening.baseline is None
 
 
-def _taper(dims: tuple[int, ...]) -> Array:
+def _taper(A: Operator) -> Array:
     """Return a window that is 1 in the middle and falls smoothly, so that the frame's edges leak little."""
     lines = []
-    for n in dims:
+    for n in A.dimsd:
         edge, line = np.cumsum(np.kaiser(min(n // 4, 48) + 2, 7)[1:-1]), np.ones(n)
         line[: len(edge)] = line[::-1][: len(edge)] = edge / (edge[-1] + edge[0] if len(edge) else 1)
-        lines.append(line / math.sqrt(np.mean(line**2)))
+        lines.append(A.codomain.xp.asarray(line / math.sqrt(np.mean(line**2))))
     return reduce(np.multiply.outer, lines).ravel()
 
 
@@ -52,23 +52,22 @@ def _smeared(gain: Array, grid: Grid, frame: tuple[int, ...]) -> Array:
     A frame of n entries cannot tell frequencies within about 3 / n apart, so it has no modes at the transfer function's
     zeros (Fisher and Hartwig 1968). Counting them as modes of pure noise would drive the fitted noise to nothing.
     """
-    from scipy.ndimage import convolve1d
-
-    field = gain.reshape(grid.basis.spectrum)
+    field, convolve = gain.reshape(grid.basis.spectrum), scipy_for(gain, "ndimage").convolve1d
     for axis, (n, period) in enumerate(zip(frame, grid.basis.dims, strict=True)):
         if period > n:
             weight = min(0.114 * (period / n) ** 2, 0.25)
             half = field.shape[axis] < period
-            field = convolve1d(field, [weight, 1 - 2 * weight, weight], axis, mode="mirror" if half else "wrap")
+            weights = grid.basis.xp.asarray([weight, 1 - 2 * weight, weight])
+            field = convolve(field, weights, axis, mode="mirror" if half else "wrap")
     return field.ravel()
 
 
 def tapered_cells(A: Convolution, y: Array) -> Cells:
     """Return the cells of a tapered frame, whatever the boundary."""
     is_complex = y.dtype.kind == "c"
-    grid = Grid(Convolution(A.psf, A.dimsd, "periodic", A.center), is_complex)
+    grid = Grid(Convolution(A.psf, A.dimsd, "periodic", A.center)._in(A.domain.xp), is_complex)
     grouping = Grouping(squared(grid.transfer), grid.basis.laplacian, grid.basis.counts, 1 + is_complex, max(A.dims))
-    return grouping.cells(grid.basis.forward((y - y.mean()) * _taper(A.dimsd)))
+    return grouping.cells(grid.basis.forward((y - y.mean()) * _taper(A)))
 
 
 @dataclass(frozen=True)
@@ -169,7 +168,7 @@ class CanvasSystem(PrecisionSystem):
         return self._unknown(at.variance * coefficients + at.response * self._gaps.coefficients(filled))
 
     def _white(self, rng: np.random.Generator) -> Array:
-        return self._grid.basis.forward(Space(self._grid.basis.size).normal(rng, self.is_complex))
+        return self._grid.basis.forward(self._grid.space.normal(rng, self.is_complex))
 
     def _from_gaps(self, at: _Diagonal, rng: np.random.Generator) -> Array:
         """Draw the coefficients of the error that not knowing the gaps adds."""
@@ -185,7 +184,9 @@ class CanvasSystem(PrecisionSystem):
             return super().variance(eps, method, bias)
         at = self._at(eps)
         whole = float(np.average(at.variance, weights=self._grid.basis.counts))
-        return sampled_variance(lambda rng: self.shown(self._unknown(self._from_gaps(at, rng))), self.settings, whole)
+        return sampled_variance(
+            lambda rng: self.shown(self._unknown(self._from_gaps(at, rng))), self.operator.domain, self.settings, whole
+        )
 
 
 class CanvasEngine(Engine):
@@ -251,7 +252,7 @@ class CanvasEngine(Engine):
 
     def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
         grid, weights, white = self.grid, self.whitening.weights, self._tint is None
-        tapered = y * _taper(self.operator.dimsd) if grid.basis.dims != self.operator.dimsd else y
+        tapered = y * _taper(self.operator) if grid.basis.dims != self.operator.dimsd else y
         cells = self._cells(
             grid.basis.forward(grid.embed(tapered if weights is None else tapered * weights, grid.frame)), None
         )

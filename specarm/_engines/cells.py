@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from specarm import _kernels
+from specarm._arrays import host, xp_of
 from specarm._colour import Diffused
 from specarm._spectrum import Spectrum, band_of
 from specarm._types import Array
@@ -89,18 +90,15 @@ class Grouping:
     """The cell of each mode of a grid. It depends on the model alone, so it is found once."""
 
     def __init__(self, gain: Array, laplacian: Array, counts: Array, parts: int, extent: int) -> None:
-        self._counts = np.ones(gain.size) if counts is None else counts
-        self._cell, sums = np.empty(gain.size, np.uint16), np.zeros((1 << 16, 3))
-        _kernels.group(gain, laplacian, self._counts, float(gain.max()) or 1.0, self._cell, sums)
+        self._counts = xp_of(gain).ones(gain.size) if counts is None else counts
+        self._cell, sums = _kernels.group(gain, laplacian, self._counts)
         self._used = np.flatnonzero(sums[:, 0])
-        count, total_gain, total_laplacian = sums[self._used].T
+        count, total_gain, total_laplacian = host(sums[self._used]).T
         self._empty = Cells(total_gain / count, total_laplacian / count, count, count * 0, parts, extent)
 
     def cells(self, coefficients: Array) -> Cells:
         """Return the cells with the power of these coefficients, (modes,)."""
-        power = np.zeros(1 << 16)
-        _kernels.tally(self._cell, self._counts, coefficients, power)
-        return replace(self._empty, power=power[self._used])
+        return replace(self._empty, power=host(_kernels.tally(self._cell, self._counts, coefficients)[self._used]))
 
 
 class _Likelihood:

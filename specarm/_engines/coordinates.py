@@ -9,7 +9,6 @@ from specarm._engines.grid import Grid, wraps
 from specarm._engines.modal import squared
 from specarm._kernels import floats
 from specarm._operators.bases import Basis, Cosine, Identity
-from specarm._space import Space
 from specarm._types import Array
 from specarm._whitening import Whitening
 from specarm.priors import Power, Prior, Smoothness
@@ -45,9 +44,8 @@ class Coordinates:
         elif svd and (svd.right.same_as(self.basis) or (isinstance(prior, Power) and svd.right.complete)):
             self.basis, self._left, self.values = svd.right, svd.left, svd.values  # type: ignore[assignment]
         self._root = None if self.basis.counts is None else np.sqrt(self.basis.counts)
-        self.space = (
-            A.domain if isinstance(self.basis, Identity) else Space(len(self.spread(np.empty(self.basis.modes))))
-        )
+        size = self.basis.modes * (1 if self._root is None else 2)
+        self.space = A.domain if isinstance(self.basis, Identity) else A.domain.whole(size)
 
     def spread(self, per_mode: Array) -> Array:
         """Return real factors (modes,) as factors for a working vector."""
@@ -96,13 +94,15 @@ class Coordinates:
 
     def white(self, rng: np.random.Generator) -> Array:
         """Draw a working vector of white noise."""
-        space = self._operator.domain if isinstance(self.basis, Identity) else Space(self.basis.size)
+        domain = self._operator.domain
+        space = domain if isinstance(self.basis, Identity) else domain.whole(self.basis.size)
         return self.fold(self.basis.forward(space.normal(rng, self._complex)))
 
     @cached_property
     def frequencies(self) -> Basis:
         """The basis in which K* K is taken to be nearly diagonal."""
-        return Cosine(self._operator.dims) if isinstance(self.basis, Identity) and self.values is None else self.basis
+        known = self.values is not None or not isinstance(self.basis, Identity)
+        return self.basis if known else Cosine(self._operator.dims, self.space.xp)
 
     @cached_property
     def symbol(self) -> Array:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm._arrays import xp_of
 from specarm._engines.contract import Candidate, Engine, Memory, System
 from specarm._engines.diagonal import DiagonalSystem, without_rounding
 from specarm._engines.grid import Grid, wraps
@@ -15,7 +16,6 @@ from specarm._operators import SVD, Convolution
 from specarm._operators.bases import Columns
 from specarm._operators.svd import thin_svd
 from specarm._schemes import Share
-from specarm._space import Space
 from specarm._symmetric import eigenpairs
 from specarm._types import Array
 from specarm._whitening import Whitened, Whitening
@@ -57,8 +57,8 @@ def factor(prior: Prior, grid: Grid | None, K: Array) -> Factor:
         _, s, vh = thin_svd(K)
         variance, vectors = without_rounding(s, K.shape) ** (2 * prior.p), vh.conj().T
     else:
-        variance, vectors = np.ones(K.shape[1]), np.eye(K.shape[1])
-    return Factor(vectors, np.sqrt(variance), np.zeros(len(variance), bool))
+        variance, vectors = xp_of(K).ones(K.shape[1]), xp_of(K).eye(K.shape[1])
+    return Factor(vectors, np.sqrt(variance), np.zeros_like(variance, bool))
 
 
 class DenseSystem(ModalSystem):
@@ -88,8 +88,9 @@ class DenseSystem(ModalSystem):
         u, s, vh = thin_svd(standard)
         rank = min(int(np.count_nonzero(without_rounding(s, standard.shape))), whitening.dof - seen.shape[1])
         self.left, self._directions = Columns(np.hstack([seen, u[:, :rank]])), vh[:rank].conj().T
-        self.values = np.append(np.ones(seen.shape[1]), s[:rank])
-        self.precision = np.append(np.zeros(seen.shape[1]), np.ones(rank))
+        xp = xp_of(s)
+        self.values = np.concatenate([xp.ones(seen.shape[1]), s[:rank]])
+        self.precision = np.concatenate([xp.zeros(seen.shape[1]), xp.ones(rank)])
 
     def _synthesise(self, white: Array) -> Array:
         """Map columns in the standard form's unknown to columns in ours."""
@@ -139,10 +140,10 @@ class DenseSystem(ModalSystem):
         return self._uncovered_diagonal
 
     def _draw_white(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        white = Space(len(self.values)).normal(rng, self.is_complex)
+        white = self.operator.domain.whole(len(self.values)).normal(rng, self.is_complex)
         if self._covers:
             return white, 0.0
-        others = Space(len(self._root.scales)).normal(rng, self.is_complex)
+        others = self.operator.domain.whole(len(self._root.scales)).normal(rng, self.is_complex)
         return white, self._synthesise(self._outside(others)[:, None])[:, 0]
 
     def coefficients(self, y: Array) -> Array:
@@ -195,7 +196,7 @@ class DenseEngine(Engine):
         assert self.grid
         u, s, vh = thin_svd(self.matrix)
         rank = max(int(np.count_nonzero(without_rounding(s, self.matrix.shape))), 1)
-        return Columns(np.ascontiguousarray(u[:, :rank])), self.grid.times(s[:rank, None] * vh[:rank])
+        return Columns(xp_of(u).ascontiguousarray(u[:, :rank])), self.grid.times(s[:rank, None] * vh[:rank])
 
     def _generalised(self, prior: Prior) -> DenseSystem:
         if prior not in self._systems:

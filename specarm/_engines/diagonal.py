@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm._arrays import xp_of
 from specarm._engines.cells import Grouping, fit_with_colour
 from specarm._engines.contract import Candidate, Engine, Memory, Objective
 from specarm._engines.grid import Grid
@@ -39,7 +40,7 @@ def shares_basis(svd: SVD, whitening: Whitening, prior: Prior) -> bool:
 
 def without_rounding(s: Array, shape: tuple[int, ...]) -> Array:
     """Return computed singular values with those that are only rounding error set to 0."""
-    return np.where(s > np.finfo(float).eps * np.sqrt(max(shape)) * s.max(initial=0), s, 0.0)
+    return np.where(s > np.finfo(float).eps * np.sqrt(max(shape)) * (s.max() if s.size else 0), s, 0.0)
 
 
 class DiagonalSystem(ModalSystem):
@@ -89,7 +90,7 @@ class DiagonalSystem(ModalSystem):
     def _uncovered_variance(self) -> Array:
         if self._covers:
             return 0.0
-        left = 1 - self.right.diagonal(np.ones(self.right.modes))  # type: ignore[operator]
+        left = 1 - self.right.diagonal(xp_of(self.values).ones(self.right.modes))  # type: ignore[operator]
         return np.where(left > 1e-14, left, 0.0)
 
     def _draw_white(self, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -6,14 +6,14 @@ along the strip, into small Toeplitz systems across it. Solving each strip exact
 """
 
 from collections.abc import Callable
+from functools import reduce
+from math import prod
 
 import numpy as np
-import scipy.fft
 
+from specarm._arrays import fft
 from specarm._engines.grid import Grid
-from specarm._kernels import ToeplitzInverses
-from specarm._space import Space
-from specarm._threads import get_threads
+from specarm._kernels import toeplitz_inverses
 from specarm._types import Array
 
 
@@ -21,25 +21,27 @@ class Gaps:
     """The entries of `grid` outside the frame, then those where the frame's `observed` (m,) is False."""
 
     def __init__(self, grid: Grid, observed: Array = None) -> None:
-        self.basis, shape = grid.basis, grid.basis.dims
-        outside = np.ones(shape, bool)
+        self.basis, shape, xp = grid.basis, grid.basis.dims, grid.basis.xp
+        outside = xp.ones(shape, bool)
         outside[grid.frame] = False
         self.index = margin = np.flatnonzero(outside)
         self._strips = []
         for axis, (part, n) in enumerate(zip(grid.frame, shape, strict=True)):
             if part.stop < n:
-                lines = [np.arange(part.stop, n) if a == axis else np.arange(k) for a, k in enumerate(shape)]
-                entries = np.moveaxis(np.ravel_multi_index(np.ix_(*lines), shape), axis, 0)
+                offsets = [
+                    xp.arange(part.stop if a == axis else 0, k) * prod(shape[a + 1 :]) for a, k in enumerate(shape)
+                ]
+                entries = xp.ascontiguousarray(np.moveaxis(reduce(np.add.outer, offsets), axis, 0))
                 self._strips.append((axis, np.searchsorted(margin, entries)))
         self._masked = slice(len(margin), None)
         if observed is not None:
             self.index = np.append(margin, np.flatnonzero(grid.embed(~observed, grid.frame)))
-        self.space = Space(len(self.index))
+        self.space = grid.space.whole(len(self.index))
         self.only_strips = observed is None
 
     def coefficients(self, w: Array) -> Array:
         """Return the Fourier coefficients of the grid that is `w` in the gaps and 0 elsewhere."""
-        grid = np.zeros(self.basis.size, w.dtype)
+        grid = self.basis.xp.zeros(self.basis.size, w.dtype)
         grid[self.index] = w
         return self.basis.forward(grid)
 
@@ -50,24 +52,22 @@ class Gaps:
     def _along(self, strip: Array) -> Array:
         if strip.ndim == 1:
             return strip
-        transform = scipy.fft.fftn if strip.dtype.kind == "c" else scipy.fft.rfftn
-        return transform(strip, axes=range(1, strip.ndim), workers=get_threads())
+        return fft("fftn" if strip.dtype.kind == "c" else "rfftn", strip, axes=tuple(range(1, strip.ndim)))
 
     def _back(self, waves: Array, like: Array) -> Array:
         if like.ndim == 1:
             return waves if like.dtype.kind == "c" else waves.real
-        transform = scipy.fft.ifftn if like.dtype.kind == "c" else scipy.fft.irfftn
-        return transform(waves, like.shape[1:], axes=range(1, like.ndim), workers=get_threads())
+        return fft("ifftn" if like.dtype.kind == "c" else "irfftn", waves, like.shape[1:], tuple(range(1, like.ndim)))
 
     def preconditioner(self, symbol: Array) -> Callable[[Array], Array]:
         """Return an approximate inverse of the circulant with this `symbol` (modes,), restricted to the gaps."""
         kernel = self.basis.inverse(symbol.astype(complex), overwrite=True).reshape(self.basis.dims)
-        level = self.basis.size**-0.5
-        kernel.flat[0] += 1e-13 * symbol.max() / level  # above the transform's rounding, so each system is positive
-        centre, inverses = level * float(kernel.flat[0].real), []
+        level, origin = self.basis.size**-0.5, (0,) * kernel.ndim
+        kernel[origin] += 1e-13 * symbol.max() / level  # above the transform's rounding, so each system is positive
+        centre, inverses = level * float(kernel[origin].real), []
         for axis, entries in self._strips:
             lags = self._along(level * np.moveaxis(kernel, axis, 0)[: len(entries)])
-            inverses.append(ToeplitzInverses(lags.reshape(len(lags), -1)))
+            inverses.append(toeplitz_inverses(lags.reshape(len(lags), -1)))
 
         def apply(r: Array) -> Array:
             z = np.zeros_like(r)

@@ -32,17 +32,20 @@ class Grid:
         The eigenvectors of the grid's Laplacian.
     inside : tuple of slice
         Where the unknown lies on it.
+    space : Space
+        That of flat grids.
     """
 
     def __init__(self, operator: Operator, is_complex: bool, margin: int = 0) -> None:
-        self._operator, self.basis = operator, Transform(())
+        self._operator, self.basis, xp = operator, Transform(()), operator.domain.xp
         if isinstance(operator, Convolution) and wraps(operator):
             shape, margin = operator.dims, 0
             if operator.boundary == "unknown":
                 shape = tuple(_canvas_length(n, len(shape)) for n in shape)
-            self.basis = Fourier(shape, real=not is_complex)
+            self.basis = Fourier(shape, not is_complex, xp)
         else:
-            self.basis = Cosine(tuple(n + 2 * margin for n in operator.dims))
+            self.basis = Cosine(tuple(n + 2 * margin for n in operator.dims), xp)
+        self.space = operator.domain.whole(self.basis.size)
         self.inside = tuple(slice(margin, margin + n) for n in operator.dims)
 
     @cached_property
@@ -51,7 +54,7 @@ class Grid:
         A = self._operator
         assert isinstance(A, Convolution)
         center = A.center if A.boundary == "periodic" else tuple(k - 1 for k in A.psf.shape)
-        whole = Convolution(A.psf, self.basis.dims, "periodic", center)
+        whole = Convolution(A.psf, self.basis.dims, "periodic", center)._in(self.basis.xp)
         svd = (whole if self.basis.counts is not None else whole.as_complex()).svd
         assert svd is not None
         return svd.values
@@ -67,7 +70,7 @@ class Grid:
 
     def embed(self, x: Array, part: tuple[slice, ...]) -> Array:
         """Return a new flat grid that is `x` on a part and 0 elsewhere."""
-        grid = np.zeros(self.basis.dims, x.dtype)
+        grid = self.basis.xp.zeros(self.basis.dims, x.dtype)
         grid[part] = x.reshape(grid[part].shape)
         return grid.ravel()
 
@@ -91,4 +94,5 @@ class Grid:
                 line = Cosine((n,))
                 vectors.append(line.forward(rows))
             values.append(line.laplacian)
-        return reduce(np.kron, vectors), reduce(np.add.outer, values).ravel()
+        xp = self.basis.xp
+        return xp.asarray(reduce(np.kron, vectors)), xp.asarray(reduce(np.add.outer, values).ravel())

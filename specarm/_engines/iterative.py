@@ -77,17 +77,17 @@ class IterativeSystem(System):
     def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
         space = self.operator.domain
         if space.size > EXACT_UP_TO:
-            return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), self.settings)
-        entries = self.shown(np.arange(space.size))
-        exact = [self.quadratic(space.unit(i, self.is_complex), eps, method, bias) for i in entries.flat]
-        return np.reshape(exact, entries.shape), 0.0
+            return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), space, self.settings)
+        entries = np.arange(space.size) if space.scattered else self.shown(np.arange(space.size)).ravel()
+        exact = np.zeros(space.size)
+        exact[entries] = [self.quadratic(space.unit(i, self.is_complex), eps, method, bias) for i in entries.tolist()]
+        return self.shown(space.part(exact)), 0.0
 
     def mean_variance(self, eps: float, method: Filter) -> float:
         rng = np.random.default_rng(0)  # the same draws at every eps
-        count = int(np.clip(20_000 // self.operator.domain.size, 2, 16))
-        return float(
-            np.mean([np.mean(np.abs(self.shown(self.draw(eps, method, True, rng))) ** 2) for _ in range(count)])
-        )
+        space = self.operator.domain
+        draws = (self.shown(self.draw(eps, method, True, rng)) for _ in range(np.clip(20_000 // space.size, 2, 16)))
+        return float(np.mean([space.mean(np.abs(draw) ** 2) for draw in draws]))
 
     def largest_gain(self) -> float:
         space = self.whitening.space

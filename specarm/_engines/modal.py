@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm._arrays import host, xp_of
 from specarm._engines.contract import Memory, System
 from specarm._engines.sampling import sampled_variance
 from specarm._operators.bases import Basis
@@ -115,7 +116,7 @@ class ModalSystem(System):
 
     @cached_property
     def _counts(self) -> Array:
-        return np.ones(len(self.values)) if self.counts is None else self.counts
+        return xp_of(self.values).ones(len(self.values)) if self.counts is None else self.counts
 
     @cached_property
     def _unreached(self) -> float:
@@ -128,14 +129,14 @@ class ModalSystem(System):
     @cached_property
     def _bands(self) -> Array:
         """The group of each mode; the last group is for those that the spectrum leaves out."""
-        bands = np.full(len(self.values), BANDS, np.uint16)
+        bands = xp_of(self.values).full(len(self.values), BANDS, np.uint16)
         bands[self._paid] = band_of(self.gain[self._paid])
         return bands
 
     def _listed(self, amounts: Array, rest: float) -> Array:
         if len(self._paid) <= EXACT_UP_TO:
-            return np.append(amounts[self._paid], rest)
-        return np.append(np.bincount(self._bands, amounts, BANDS + 1)[:BANDS], rest)
+            return np.append(host(amounts[self._paid]), rest)
+        return np.append(host(np.bincount(self._bands, amounts, BANDS + 1))[:BANDS], rest)
 
     @cached_property
     def _without_data(self) -> Spectrum:
@@ -160,7 +161,8 @@ class ModalSystem(System):
     def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
         covered = self.right.diagonal(self._errors(eps, method, bias))
         if covered is None:
-            return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), self.settings)
+            space = self.operator.domain
+            return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), space, self.settings)
         return self.shown(covered + self._uncovered_variance() / eps if bias else covered), 0.0
 
     def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:

@@ -29,6 +29,8 @@ def _columns(operator: Operator, prior: Prior) -> int:
 
 def dense_work(operator: Operator, prior: Prior) -> float:
     """Return roughly the operations of one dense factorisation; inf past the limits on its size."""
+    if operator.domain.distributed:
+        return float("inf")
     m, n = operator.shape[0], _columns(operator, prior)
     side = min(m, n) if isinstance(prior, Power) else n
     return (
@@ -40,6 +42,10 @@ def dense_work(operator: Operator, prior: Prior) -> float:
 
 def require_dense(operator: Operator, prior: Prior, name: str) -> None:
     """Raise unless the problem is small enough to be written out as matrices."""
+    if operator.domain.distributed:
+        raise ValueError(f"engine={name!r} would gather a distributed operator; use engine='auto'")
+    if name == "direct" and not operator.domain.plain:
+        raise ValueError("engine='direct' is a reference on the host; with CuPy arrays use engine='auto'")
     if dense_work(operator, prior) == float("inf") or (name == "direct" and _columns(operator, prior) > _DENSE_SIDE):
         raise ValueError(
             f"engine={name!r} would have to factorise a {operator.shape[0]} x {operator.shape[1]} problem, past its "
@@ -69,6 +75,7 @@ def _choose(name: str, whitening: Whitening, prior: Prior, settings: Settings) -
             require_dense(A, prior, name)
             return DenseEngine(*arguments), "a dense generalised SVD is affordable"
     why = "" if name == "matrix-free" else "no basis is shared and the problem is too large to factorise, so "
+    why = "the operator is distributed, so " if A.domain.distributed else why
     if fills_gaps(whitening, prior):
         return CanvasEngine(*arguments), why + "conjugate gradients fill in what the frame does not cover"
     if isinstance(prior, Smoothness | Precision):

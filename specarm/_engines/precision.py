@@ -45,7 +45,7 @@ class PrecisionSystem(IterativeSystem):
                 require_seen(np.array([self._constant_gain()]), float(self.coordinates.symbol.max()))
             return precision
         if not isinstance(self.prior, Precision):
-            return np.ones(basis.modes)
+            return self.operator.domain.xp.ones(basis.modes)
         rng, P = np.random.default_rng(0), self.prior.operator
         rows = [squared(basis.forward(P._matvec(basis.inverse(P.domain.signs(rng, False))))) for _ in range(2)]
         return locally_averaged(np.sqrt(sum(rows) / 2), basis.dims)
@@ -192,7 +192,7 @@ class PrecisionSystem(IterativeSystem):
 
     def largest_gain(self) -> float:
         try:
-            return super().largest_gain() if self.precision.all() else math.inf
+            return math.inf if self.operator.domain.total(not self.precision.all()) else super().largest_gain()
         except ConvergenceError:  # P is singular
             return math.inf
 

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm._arrays import host
 from specarm._engines.canvas import tapered_cells
 from specarm._engines.cells import Cells, Shape, fit, fit_with_colour
 from specarm._engines.contract import Candidate, Engine, Memory
@@ -46,16 +47,20 @@ class PrecisionEngine(Engine):
         """The band of each working coordinate, and each band's number of modes and Laplacian eigenvalues' spread."""
         coordinates = self.coordinates
         if not isinstance(self.prior, Smoothness):
-            return np.zeros(coordinates.space.size, np.intp), np.array([float(self.operator.domain.size)]), 0.0
+            return None, np.array([float(self.operator.domain.size)]), 0.0
         laplacian: Array = coordinates.basis.laplacian
         octaves = np.floor(-1.5 * np.log2((laplacian / 16).clip(1e-30)) + 0.37)
         band = np.unique(octaves, return_inverse=True)[1]
-        return coordinates.spread(band), np.bincount(band, coordinates.basis.counts), coordinates.spread(laplacian)
+        return (
+            coordinates.spread(band),
+            host(np.bincount(band, coordinates.basis.counts)),
+            coordinates.spread(laplacian),
+        )
 
     def _by_band(self, a: Array, b: Array) -> Array:
         if len(self._bands[1]) == 1:
             return np.array([self.coordinates.space.dot(a, b)])
-        return np.bincount(self._bands[0], (a.conj() * b).real)
+        return host(np.bincount(self._bands[0], (a.conj() * b).real))
 
     def _first_guess(self, y: Array, noise: float | None) -> Shape:
         prior, extent = self.prior, max(self.operator.dims)
@@ -65,9 +70,11 @@ class PrecisionEngine(Engine):
         with np.errstate(divide="ignore"):
             gain = self.coordinates.symbol / self.build(shape.prior(prior)).precision
         gain = gain[np.isfinite(gain) & (gain > 0)]
-        if gain.size == 0:
+        own = float(np.quantile(gain, 0.9)) if gain.size else 0.0  # the strongest tenth of the modes is resolved
+        eps = max(self.operator.domain.team.exchange(own, "the first guess of alpha"))
+        if eps == 0:
             raise ValueError("the operator is zero on every observed entry, so no alpha can be chosen")
-        return replace(shape, eps=float(np.quantile(gain, 0.9)))  # the strongest tenth of the modes is resolved
+        return replace(shape, eps=eps)
 
     def _measure(self, system: PrecisionSystem, y: Array, shape: Shape, memory: Memory) -> tuple[Cells, Array]:
         """Return cells whose evidence has the true one's gradient at `shape`, and each band's weight in it."""

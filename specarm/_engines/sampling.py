@@ -4,20 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from specarm._arrays import scipy_for
 from specarm._krylov import Settings
+from specarm._space import Space
 from specarm._types import Array
 
 _TARGET, _BATCH, _MOST = 0.03, 8, 96
 
 
 def _blurred(field: Array, width: int) -> Array:
-    from scipy.ndimage import uniform_filter
-
-    return field if width == 1 else uniform_filter(uniform_filter(field, width), width).clip(field.min())
+    box = scipy_for(field, "ndimage").uniform_filter
+    return field if width == 1 else np.maximum(box(box(field, width), width), field.min())
 
 
 def sampled_variance(
-    draw: Callable[[np.random.Generator], Array], settings: Settings, known: float = 0.0
+    draw: Callable[[np.random.Generator], Array], space: Space, settings: Settings, known: float = 0.0
 ) -> tuple[Array, float]:
     """Return ``known + E |draw|^2`` for each entry, and the rms relative error of its root.
 
@@ -31,6 +32,7 @@ def sampled_variance(
             count += 1
             settings.report(f"error bars: sample {count}")
         variance, error = _smoothed(*(known + half * (2 / count) for half in halves))
+        error = float(space.total(error**2 * variance.size) / space.total(variance.size)) ** 0.5
         if error <= _TARGET or count >= _MOST:
             return variance, error
 

@@ -64,26 +64,28 @@ def conjugate_gradients(
             kept[0].append(r / math.sqrt(rz))
             kept[1].append(z / math.sqrt(rz))
         image = apply(direction)
-        curvature = space.dot(direction, image)
+        curvature = space.pending_dot(direction, image)
+        step = rz / (curvature + (curvature == 0))
+        space.combine(x, 1, step, direction)
+        space.combine(r, 1, -step, image)
+        del image
+        if kept:
+            r -= kept[0].combine(kept[1].coefficients(r))
+        z = precondition(r) if precondition else r
+        previous, pairs = rz, [(r, z), (direction, direction), *([] if scale else [(x, x)])]
+        rz, squared_step, *squared_x, curvature = space.dots(*pairs, pending=(curvature,))  # the step's only wait
         if not 0 < curvature < math.inf:
             raise ConvergenceError(
                 "conjugate gradients broke down: the system is not positive definite. Check that the operator returns "
                 "finite values and has the right adjoint, and that the prior's precision is positive semi-definite."
             )
-        step = rz / curvature
-        space.combine(x, 1, step, direction)
-        space.combine(r, 1, -step, image)
-        del image
-        moved.append(moved[-1] + step * space.norm(direction))
-        if kept:
-            r -= kept[0].combine(kept[1].coefficients(r))
-        z = precondition(r) if precondition else r
-        previous, rz = rz, space.dot(r, z)
+        moved.append(moved[-1] + previous / curvature * math.sqrt(squared_step))
+        size = scale or math.sqrt(squared_x[0])
         steps = len(moved) - 1
         if sharp:
-            error = (moved[-1] - moved[-2]) * math.sqrt(min(max(rz / previous, 0), 1)) / (scale or space.norm(x))
+            error = (moved[-1] - moved[-2]) * math.sqrt(min(max(rz / previous, 0), 1)) / size
         else:
-            window = (moved[-1] - moved[max(steps - max(2, steps // 5), 0)]) / (scale or space.norm(x))
+            window = (moved[-1] - moved[max(steps - max(2, steps // 5), 0)]) / size
             error = max(window, math.sqrt(max(rz, 0) / reference))
         if error <= rtol or (steps == space.size if kept else steps == enough):
             break

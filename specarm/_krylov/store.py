@@ -20,15 +20,15 @@ class Store:
 
     def append(self, vector: Array) -> None:
         """Keep a copy of `vector`; raise if the store would pass its cap."""
-        if (self.count + 1) * self.space.size * vector.dtype.itemsize > settings.BASIS_BYTES:
+        if (self.count + 1) * self.space.share * vector.dtype.itemsize > settings.BASIS_BYTES:
             raise ConvergenceError(
                 f"the Krylov basis reached its cap of {settings.BASIS_BYTES / 2**30:.3g} GiB at {self.count} vectors "
                 "without converging. Try a smoothness or precision prior, which keeps no basis, a looser rtol or a "
                 "larger alpha."
             )
-        rows = min(256, max(1, _BLOCK_BYTES // (self.space.size * vector.dtype.itemsize)))
+        rows = min(256, max(1, _BLOCK_BYTES // (self.space.share * vector.dtype.itemsize)))
         if self.count % rows == 0:
-            self._blocks.append(np.empty((rows, vector.size), vector.dtype))
+            self._blocks.append(self.space.xp.empty((rows, vector.size), vector.dtype))
         self._blocks[-1][self.count % rows] = vector
         self.count += 1
 
@@ -43,4 +43,5 @@ class Store:
 
     def combine(self, weights: Array) -> Array:
         """Return the sum of the first ``len(weights)`` vectors, each times its weight."""
+        weights = self.space.xp.asarray(weights)
         return sum(weights[first : first + len(block)] @ block for first, block in self._filled(len(weights)))

@@ -1,11 +1,11 @@
 """Turn what users have into operators."""
 
-import sys
 from math import prod
 from typing import Any, cast
 
 import numpy as np
 
+from specarm._arrays import is_instance
 from specarm._operators.algebra import Composed, Scaled, columns_of
 from specarm._operators.arrays import as_numbers, precision_of
 from specarm._operators.base import Operator
@@ -21,7 +21,7 @@ def as_operator(
 
     Parameters
     ----------
-    thing : Operator, array_like, sparse matrix, or PyLops or SciPy operator
+    thing : Operator, array_like, sparse matrix, or PyLops, pylops-mpi or SciPy operator
         Or any object with `shape`, `matvec` and `rmatvec` on flat vectors. Matrices are copied.
     dims, dimsd : int or tuple of int, optional
         The grids of the unknown and of a frame. The default is the operator's own, or else flat.
@@ -93,10 +93,16 @@ class _Unchecked:
 def _convert(thing: Any, check_adjoint: bool) -> Operator:
     if isinstance(thing, Operator):
         return thing
-    if _is_instance(thing, "specarm._operators.pylops_view", "PylopsView"):
+    if is_instance(thing, "specarm._operators.pylops_view", "PylopsView"):
         return thing.operator._on_grids(thing.dims, thing.dimsd)
-    if _is_instance(thing, "scipy.sparse", "sparray") or _is_instance(thing, "scipy.sparse", "spmatrix"):
+    if is_instance(thing, "scipy.sparse", "sparray") or is_instance(thing, "scipy.sparse", "spmatrix"):
         return Sparse(thing)
+    if is_instance(thing, "cupyx.scipy.sparse", "spmatrix"):
+        return Sparse(thing.get())
+    if is_instance(thing, "pylops_mpi", "MPILinearOperator"):
+        from specarm._mpi import distributed
+
+        return distributed(thing, check_adjoint)
     if hasattr(thing, "matvec") and hasattr(thing, "shape"):
         return _wrap(thing, check_adjoint)
     if isinstance(thing, list | tuple) or hasattr(thing, "__array__"):
@@ -107,16 +113,11 @@ def _convert(thing: Any, check_adjoint: bool) -> Operator:
     )
 
 
-def _is_instance(thing: Any, module: str, name: str) -> bool:
-    """Test for a class without importing its module, which must be loaded already if the answer is yes."""
-    return isinstance(thing, getattr(sys.modules.get(module), name, ()))
-
-
 def _wrap(thing: Any, check_adjoint: bool) -> Operator:
     operator: Operator
     operator = wrapped = Wrapped(thing)
     products = wrapped.probe(check_adjoint)
-    if _is_instance(thing, "pylops", "LinearOperator") and not wrapped.real_domain:
+    if is_instance(thing, "pylops", "LinearOperator") and not wrapped.real_domain:
         from specarm._operators.recognition import rebuild
 
         try:

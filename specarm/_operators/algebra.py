@@ -31,6 +31,7 @@ class Scaled(Operator):
             operator = operator.as_complex()
         super().__init__(operator.dims, operator.dimsd, np.result_type(operator.dtype, factor))
         self.operator, self.factor = operator, factor
+        self.domain, self.codomain = operator.domain, operator.codomain
         self.window, self.precision = operator.window, operator.precision
         self.real_domain, self.real_range = operator.real_domain, operator.real_range
 
@@ -58,7 +59,7 @@ class Adjoint(Operator):
 
     def __init__(self, operator: Operator) -> None:
         super().__init__(operator.dimsd, operator.dims, np.float64 if operator.real_domain else operator.dtype)
-        self.operator = operator
+        self.operator, self.domain, self.codomain = operator, operator.codomain, operator.domain
         self.precision, self.real_range = operator.precision, operator.real_domain
 
     def _matvec(self, x: Array) -> Array:
@@ -91,7 +92,7 @@ class Composed(Operator):
         super().__init__(inner.dims, outer.dimsd, np.result_type(outer.dtype, inner.dtype))
         if self.dtype.kind == "c":
             outer, inner = outer.as_complex(), inner.as_complex()
-        self.outer, self.inner = outer, inner
+        self.outer, self.inner, self.domain, self.codomain = outer, inner, inner.domain, outer.codomain
         self.window, self.precision = inner.window, max(outer.precision, inner.precision)
 
     def _matvec(self, x: Array) -> Array:

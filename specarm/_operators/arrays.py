@@ -1,11 +1,14 @@
 """Checks and products on plain arrays that the operators and their bases share."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
+from specarm._arrays import host, on_gpu, xp_of
+from specarm._space import Space
 from specarm._types import Array
 
 DOUBLE = float(np.finfo(np.float64).eps)
@@ -14,12 +17,15 @@ SINGLE = float(np.finfo(np.float32).eps)
 Map = Callable[[Array], Array]
 
 
-def as_numbers(thing: Any, name: str, *, private: bool = False) -> Array:
-    """Return finite numbers as float64 or complex128; with `private`, as a read-only copy in C order."""
+def as_numbers(thing: Any, name: str, *, private: bool = False, in_place: bool = False) -> Array:
+    """Return finite numbers as float64 or complex128; with `private`, as a read-only copy in C order.
+
+    A CuPy array comes to the host unless it is wanted `in_place`.
+    """
     if np.ma.is_masked(thing):
         raise ValueError(f"{name} has masked entries; fill them first")
     try:
-        array = np.asarray(thing)
+        array = thing if in_place and on_gpu(thing) else np.asarray(host(thing))
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers") from error
     if array.dtype.kind not in "biufc":
@@ -55,15 +61,16 @@ def tolerance(precision: float) -> float:
     return 1e-4 if precision > DOUBLE else 1e-9
 
 
-def norm(x: Array) -> float:
-    """Return the Euclidean norm of a flat vector, without overflow or underflow."""
-    return float(scipy.linalg.norm(x, check_finite=False))
+def norm(x: Array, space: Space | None = None) -> float:
+    """Return the Euclidean norm of a flat vector on the host, without overflow or underflow."""
+    own = float(scipy.linalg.norm(x, check_finite=False))
+    return math.hypot(*space.team.exchange(own, "a norm")) if space and space.scattered else own
 
 
-def mismatch(a: Array, b: Array) -> float:
+def mismatch(a: Array, b: Array, space: Space | None = None) -> float:
     """Return the distance between two flat vectors relative to the longer one; 0 if both vanish."""
-    gap = norm(a - b)
-    return gap / max(norm(a), norm(b)) if gap else 0.0
+    gap = norm(a - b, space)
+    return gap / max(norm(a, space), norm(b, space)) if gap else 0.0
 
 
 def random_vector(rng: np.random.Generator, size: int, is_complex: bool) -> Array:
@@ -75,8 +82,8 @@ def by_parts(apply: Map, x: Array) -> Array:
     """Apply a real linear map that only takes real arrays to a real or complex one."""
     if x.dtype.kind != "c":
         return apply(x)
-    result = apply(np.ascontiguousarray(x.real)).astype(np.complex128)
-    result.imag = apply(np.ascontiguousarray(x.imag))
+    result = apply(xp_of(x).ascontiguousarray(x.real)).astype(np.complex128)
+    result.imag = apply(xp_of(x).ascontiguousarray(x.imag))
     return result
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from specarm._arrays import xp_of
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_rows
 from specarm._operators.svd import SVD
 from specarm._space import Space
@@ -86,6 +87,16 @@ class Operator:
         """The space of flat frames."""
         return Space(self.shape[0])
 
+    @cached_property
+    def _on_gpu(self) -> "Operator":
+        from specarm._gpu.moving import moved
+
+        return moved(self)
+
+    def _in(self, xp: Any) -> "Operator":
+        """Return the same map for the arrays that the module `xp` makes."""
+        return self if xp is self.domain.xp else self._on_gpu
+
     @property
     def has_margin(self) -> bool:
         """Whether `window` leaves out part of the unknown."""
@@ -94,17 +105,17 @@ class Operator:
     def matvec(self, x: Any) -> Array:
         """Return A x: of shape (m,) for `x` of shape (n,), and of shape `dimsd` for `x` of shape `dims`."""
         x = self._checked(x, "matvec", self.dims, self.real_domain)
-        y = self._matvec(x.ravel())
+        y = self._in(xp_of(x))._matvec(x.ravel())
         return y if x.ndim == 1 else y.reshape(self.dimsd)
 
     def rmatvec(self, y: Any) -> Array:
         """Return A* y: of shape (n,) for `y` of shape (m,), and of shape `dims` for `y` of shape `dimsd`."""
         y = self._checked(y, "rmatvec", self.dimsd, self.real_range)
-        x = self._rmatvec(y.ravel())
+        x = self._in(xp_of(y))._rmatvec(y.ravel())
         return x if y.ndim == 1 else x.reshape(self.dims)
 
     def _checked(self, x: Any, method: str, grid: tuple[int, ...], real: bool) -> Array:
-        x = as_numbers(x, f"the argument of {method}")
+        x = as_numbers(x, f"the argument of {method}", in_place=True)
         if x.shape not in (grid, (prod(grid),)):
             wanted = f"{grid}" if len(grid) == 1 else f"{grid} or ({prod(grid)},)"
             raise ValueError(f"{method} takes an array of shape {wanted}; got {x.shape}{self._shape_hint(x.shape)}")
@@ -122,7 +133,7 @@ class Operator:
 
             return compose(self, other)
         if np.ndim(other) == 2 and np.shape(other) != self.dims and len(other) == self.shape[1]:
-            return self._matvecs(self._checked(other, "@", np.shape(other), self.real_domain).T).T
+            return self._in(xp_of(other))._matvecs(self._checked(other, "@", np.shape(other), self.real_domain).T).T
         return self.matvec(other)
 
     def __mul__(self, factor: Any) -> "Operator":
@@ -172,14 +183,15 @@ class Operator:
 
     def _dense(self) -> Array:
         m, n = self.shape
-        matrix = np.empty((m, n), self.dtype)
+        xp = self.domain.xp
+        matrix = xp.empty((m, n), self.dtype)
         step = max(1, 2**18 // max(m, n))
         by_adjoint = m < n and self._batched and not (self.real_domain or self.real_range)
         for first in range(0, m if by_adjoint else n, step):
             if by_adjoint:
-                matrix[first : first + step] = self._rmatvecs(np.eye(min(step, m - first), m, first)).conj()
+                matrix[first : first + step] = self._rmatvecs(xp.eye(min(step, m - first), m, first)).conj()
             else:
-                matrix[:, first : first + step] = self._matvecs(np.eye(min(step, n - first), n, first)).T
+                matrix[:, first : first + step] = self._matvecs(xp.eye(min(step, n - first), n, first)).T
         return matrix
 
     def to_pylops(self) -> Any:
@@ -209,7 +221,9 @@ class Operator:
 
     def _copy(self) -> "Operator":
         """Return the same map as a new object whose grids and SVD may be replaced."""
-        return copy.copy(self)
+        other = copy.copy(self)
+        vars(other).pop("_on_gpu", None)
+        return other
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dims} -> {self.dimsd}, {self.dtype})"

@@ -1,14 +1,15 @@
 """Orthonormal bases, known by how they are applied."""
 
+import sys
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from math import prod
+from typing import Any
 
 import numpy as np
-import scipy.fft
 
+from specarm._arrays import fft, xp_of
 from specarm._operators.arrays import Map, adjoint_times, by_rows, kronecker_times, on_grid, times
-from specarm._threads import get_threads
 from specarm._types import Array
 
 _SMALL = 2**22  # entries up to which a basis of callables is written out to get its diagonal
@@ -31,11 +32,18 @@ class Basis:
         For a half spectrum, 2 where a coefficient also stands for its conjugate and 1 elsewhere.
     """
 
+    gpu = False
+
     def __init__(self, dims: tuple[int, ...], modes: int | None = None) -> None:
         self.dims = dims
         self.size = prod(dims)
         self.modes = self.size if modes is None else modes
         self.complete = self.modes == self.size
+
+    @property
+    def xp(self) -> Any:
+        """The module that makes this basis's arrays."""
+        return sys.modules["cupy"] if self.gpu else np
 
     @cached_property
     def counts(self) -> Array | None:
@@ -119,7 +127,7 @@ class Selection(Basis):
         return x.take(self.index, axis=-1)
 
     def inverse(self, c: Array, overwrite: bool = False) -> Array:
-        x = np.zeros((*c.shape[:-1], self.size), c.dtype)
+        x = xp_of(c).zeros((*c.shape[:-1], self.size), c.dtype)
         x[..., self.index] = c
         return x
 
@@ -133,6 +141,7 @@ class Callables(Basis):
     def __init__(self, size: int, modes: int, forward: Map, inverse: Map) -> None:
         super().__init__((size,), modes)
         self._forward, self._inverse = forward, inverse
+        self._columns: Columns | None = None
 
     def forward(self, x: Array) -> Array:
         return by_rows(self._forward, x)
@@ -141,11 +150,10 @@ class Callables(Basis):
         return by_rows(self._inverse, c)
 
     def diagonal(self, v: Array) -> Array | None:
-        return self._columns.diagonal(v) if self.size * self.modes <= _SMALL else None
-
-    @cached_property
-    def _columns(self) -> Columns:
-        return Columns(self.inverse(np.eye(self.modes)).T)
+        if self.size * self.modes > _SMALL:
+            return None
+        self._columns = self._columns or Columns(self.inverse(xp_of(v).eye(self.modes)).T)
+        return self._columns.diagonal(v)
 
 
 class Nested(Basis):
@@ -201,7 +209,7 @@ class Product(Basis):
         return kronecker_times([basis.inverse for basis in self.bases], self._modes, c)
 
     def diagonal(self, v: Array) -> Array | None:
-        if any(basis.diagonal(np.ones(basis.modes)) is None for basis in self.bases):
+        if any(basis.diagonal(xp_of(v).ones(basis.modes)) is None for basis in self.bases):
             return None
         return kronecker_times([basis.diagonal for basis in self.bases], self._modes, v)
 
@@ -214,8 +222,8 @@ class Product(Basis):
 class Transform(Basis):
     """A fast transform over every axis of a grid, with coefficients in C order on a grid of shape `spectrum`."""
 
-    def __init__(self, dims: Sequence[int], spectrum: tuple[int, ...] | None = None) -> None:
-        self.spectrum = spectrum or tuple(dims)
+    def __init__(self, dims: Sequence[int], xp: Any = np, spectrum: tuple[int, ...] | None = None) -> None:
+        self.gpu, self.spectrum = xp is not np, spectrum or tuple(dims)
         super().__init__(tuple(dims), prod(self.spectrum))
         self.complete = True
         self._axes = tuple(range(-len(dims), 0))
@@ -230,29 +238,28 @@ class Transform(Basis):
 class Fourier(Transform):
     """The unitary discrete Fourier transform. With `real`, vectors are real and half of the last axis is stored."""
 
-    def __init__(self, dims: Sequence[int], real: bool) -> None:
-        super().__init__(dims, (*dims[:-1], dims[-1] // 2 + 1) if real else None)
+    def __init__(self, dims: Sequence[int], real: bool, xp: Any = np) -> None:
+        super().__init__(dims, xp, (*dims[:-1], dims[-1] // 2 + 1) if real else None)
         self.real = real
 
     @cached_property
     def counts(self) -> Array | None:
         if not self.real:
             return None
-        counts = np.ones(self.spectrum)
+        counts = self.xp.ones(self.spectrum)
         counts[..., 1 : (self.dims[-1] + 1) // 2] = 2
         return counts.ravel()
 
     def forward(self, x: Array) -> Array:
-        transform = scipy.fft.rfftn if self.real else scipy.fft.fftn
-        return self._flat(transform(on_grid(x, self.dims), axes=self._axes, norm="ortho", workers=get_threads()))
+        return self._flat(fft("rfftn" if self.real else "fftn", on_grid(x, self.dims), axes=self._axes, norm="ortho"))
 
     def inverse(self, c: Array, overwrite: bool = False) -> Array:
         x = on_grid(c, self.spectrum)
         axes = self._axes[:-1] if self.real else self._axes
         if axes:  # in two steps, since irfftn makes a hidden copy and takes twice as long
-            x = scipy.fft.ifftn(x, axes=axes, norm="ortho", overwrite_x=overwrite, workers=get_threads())
+            x = fft("ifftn", x, axes=axes, norm="ortho", overwrite_x=overwrite)
         if self.real:
-            x = scipy.fft.irfft(x, self.dims[-1], norm="ortho", workers=get_threads())
+            x = fft("irfft", x, self.dims[-1], norm="ortho")
         return self._flat(x)
 
     def diagonal(self, v: Array) -> Array:
@@ -261,7 +268,9 @@ class Fourier(Transform):
 
     @cached_property
     def axis_laplacians(self) -> list[Array]:
-        return [4 * np.sin(np.pi * np.fft.fftfreq(n)[:k]) ** 2 for n, k in zip(self.dims, self.spectrum, strict=True)]
+        return [
+            4 * np.sin(np.pi * self.xp.fft.fftfreq(n)[:k]) ** 2 for n, k in zip(self.dims, self.spectrum, strict=True)
+        ]
 
 
 class _Trigonometric(Transform):
@@ -270,26 +279,26 @@ class _Trigonometric(Transform):
     _sine: bool
 
     def forward(self, x: Array) -> Array:
-        transform = scipy.fft.dstn if self._sine else scipy.fft.dctn
-        return self._flat(transform(on_grid(x, self.dims), axes=self._axes, norm="ortho", workers=get_threads()))
+        return self._flat(fft("dstn" if self._sine else "dctn", on_grid(x, self.dims), axes=self._axes, norm="ortho"))
 
     def inverse(self, c: Array, overwrite: bool = False) -> Array:
-        transform = scipy.fft.idstn if self._sine else scipy.fft.idctn
         c = on_grid(c, self.dims)
-        return self._flat(transform(c, axes=self._axes, norm="ortho", overwrite_x=overwrite, workers=get_threads()))
+        return self._flat(
+            fft("idstn" if self._sine else "idctn", c, axes=self._axes, norm="ortho", overwrite_x=overwrite)
+        )
 
     def diagonal(self, v: Array) -> Array:
         v = on_grid(v, self.dims)
         for axis, n in zip(self._axes, self.dims, strict=True):
             # The square of the wave with frequency 0 < k < n is (1 +- the cosine with frequency 2k)/n, and on
             # the grid frequency 2(n - k) is minus frequency 2k. The one remaining wave has the square 1/n.
-            doubled = np.zeros(v.shape)
+            doubled = xp_of(v).zeros(v.shape)
             source, target = np.moveaxis(v, axis, 0), np.moveaxis(doubled, axis, 0)
             inner = source[:-1] if self._sine else source[1:]
             low, high = inner[: (n - 1) // 2], inner[::-1][: (n - 1) // 2]
             target[0] = source.mean(axis=0)
             target[2::2] = (high - low if self._sine else low - high) / (2 * n)
-            v = scipy.fft.dct(doubled, type=3, axis=axis, overwrite_x=True, workers=get_threads())
+            v = fft("dct", doubled, type=3, axis=axis, overwrite_x=True)
         return self._flat(np.maximum(v, 0, out=v))
 
 
@@ -300,7 +309,7 @@ class Cosine(_Trigonometric):
 
     @cached_property
     def axis_laplacians(self) -> list[Array]:
-        return [4 * np.sin(np.pi * np.arange(n) / (2 * n)) ** 2 for n in self.dims]
+        return [4 * np.sin(np.pi * self.xp.arange(n) / (2 * n)) ** 2 for n in self.dims]
 
 
 class Sine(_Trigonometric):

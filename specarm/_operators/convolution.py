@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from specarm._arrays import fft, xp_of
 from specarm._operators.algebra import Scaled
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_parts, on_grid
 from specarm._operators.base import Operator
 from specarm._operators.bases import Cosine, Fourier
 from specarm._operators.svd import SVD
-from specarm._threads import get_threads
 from specarm._types import Array
 
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
@@ -73,14 +73,14 @@ class Convolution(Operator):
     @cached_property
     def svd(self) -> SVD | None:
         if self.boundary == "periodic":
-            fourier = Fourier(self.dims, self._real)
+            fourier = Fourier(self.dims, self._real, self.domain.xp)
             return SVD(fourier, self._transfer.ravel(), fourier)
         if self.boundary == "reflect" and self.even:
-            values = self.psf
+            values = self.domain.xp.asarray(self.psf)
             for axis, n in enumerate(self.dims):  # the reflected scene has period 2n
                 values = _transform_axis(values, axis, 2 * n, self.center[axis], self._real)[_along(axis, slice(n))]
                 values = values.real if self._real else values
-            cosine = Cosine(self.dims)
+            cosine = Cosine(self.dims, self.domain.xp)
             return SVD(cosine, values.ravel(), cosine)
         return None
 
@@ -99,18 +99,18 @@ class Convolution(Operator):
     def _transfer(self) -> Array:
         """The transfer function on `_period`, taken one axis at a time so that only the last step is full-size."""
         centred = self.boundary in ("periodic", "zero")
-        transfer = self.psf
+        transfer = self.domain.xp.asarray(self.psf)
         for axis in reversed(range(self.psf.ndim)):
             origin = self.center[axis] if centred else self.psf.shape[axis] - 1
             transfer = _transform_axis(transfer, axis, self._period[axis], origin, transfer.dtype.kind != "c")
-        return np.ascontiguousarray(transfer.real) if centred and self._real and self.even else transfer
+        return self.domain.xp.ascontiguousarray(transfer.real) if centred and self._real and self.even else transfer
 
     def _filter(self, x: Array, shape: tuple[int, ...], adjoint: bool) -> Array:
         """Pad grids with zeros to `_period`, filter, and crop to `shape`; rows of padding are never transformed."""
-        workers, period, leading = get_threads(), self._period, range(-len(shape), -1)
-        x = (scipy.fft.rfft if self._real else scipy.fft.fft)(x, period[-1], workers=workers)
+        period, leading = self._period, range(-len(shape), -1)
+        x = fft("rfft" if self._real else "fft", x, period[-1])
         for axis in reversed(leading):
-            x = scipy.fft.fft(x, period[axis], axis, overwrite_x=True, workers=workers)
+            x = fft("fft", x, period[axis], axis, overwrite_x=True)
         conjugate = adjoint and self._transfer.dtype.kind == "c"
         if conjugate:  # conj(h) x = conj(h conj(x)) needs no second copy of h
             np.conjugate(x, out=x)
@@ -118,10 +118,10 @@ class Convolution(Operator):
         if conjugate:
             np.conjugate(x, out=x)
         for axis in leading:
-            x = scipy.fft.ifft(x, axis=axis, overwrite_x=True, workers=workers)
+            x = fft("ifft", x, axis=axis, overwrite_x=True)
             x = x[_along(x.ndim + axis, slice(shape[axis]))]
-        x = (scipy.fft.irfft if self._real else scipy.fft.ifft)(x, period[-1], overwrite_x=True, workers=workers)
-        return np.ascontiguousarray(x[..., : shape[-1]])
+        x = fft("irfft" if self._real else "ifft", x, period[-1], overwrite_x=True)
+        return self.domain.xp.ascontiguousarray(x[..., : shape[-1]])
 
     def _blur(self, x: Array) -> Array:
         u = on_grid(x, self.dims)
@@ -134,7 +134,7 @@ class Convolution(Operator):
         if self.boundary == "reflect":
             for axis, (n, (lead, _)) in enumerate(zip(self.dims, self._margins, strict=True), start=y.ndim - 1):
                 u = _fold(u, axis, lead, n)
-        return np.ascontiguousarray(u).reshape(*y.shape[:-1], -1)
+        return self.domain.xp.ascontiguousarray(u).reshape(*y.shape[:-1], -1)
 
     def _matvec(self, x: Array) -> Array:
         return by_parts(self._blur, x) if self._real else self._blur(x)
@@ -143,7 +143,7 @@ class Convolution(Operator):
         return by_parts(self._correlate, y) if self._real else self._correlate(y)
 
     def _scaled(self, factor: complex) -> Operator:
-        return Convolution(factor * self.psf, self.dimsd, self.boundary, self.center)
+        return Convolution(factor * self.psf, self.dimsd, self.boundary, self.center)._in(self.domain.xp)
 
     def as_complex(self) -> Operator:
         return self._scaled(1 + 0j) if self._real and self.boundary == "periodic" else self
@@ -178,12 +178,12 @@ def _along(axis: int, part: slice) -> tuple[slice, ...]:
 
 def _transform_axis(kernel: Array, axis: int, period: int, origin: int, half: bool) -> Array:
     """Wrap one axis round a circle with index `origin` at 0, and return its Fourier transform or half of it."""
-    wrapped = np.zeros((*kernel.shape[:axis], period, *kernel.shape[axis + 1 :]), kernel.dtype)
+    wrapped = xp_of(kernel).zeros((*kernel.shape[:axis], period, *kernel.shape[axis + 1 :]), kernel.dtype)
     length = kernel.shape[axis]
     for start in range(origin % period - period, length, period):  # one turn of the circle at a time
         first, stop = max(start, 0), min(start + period, length)
         wrapped[_along(axis, slice(first - start, stop - start))] += kernel[_along(axis, slice(first, stop))]
-    return (scipy.fft.rfft if half else scipy.fft.fft)(wrapped, axis=axis, overwrite_x=True, workers=get_threads())
+    return fft("rfft" if half else "fft", wrapped, axis=axis, overwrite_x=True)
 
 
 def _fold(scene: Array, axis: int, lead: int, n: int) -> Array:

@@ -51,7 +51,7 @@ class Dense(Operator):
         other.explicit, other.precision = self.explicit, self.precision
         if "svd" in vars(self):
             other.svd = self.svd.scaled(factor)
-        return other
+        return other._in(self.domain.xp)
 
     @property
     def H(self) -> Operator:
@@ -59,7 +59,7 @@ class Dense(Operator):
         other.explicit, other.precision = self.explicit, self.precision
         if "svd" in vars(self):
             other.svd = self.svd.adjoint()
-        return other
+        return other._in(self.domain.xp)
 
 
 class Sparse(Operator):

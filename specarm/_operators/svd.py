@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.linalg
 
+from specarm._arrays import frozen
 from specarm._operators.arrays import as_numbers, mismatch, random_vector, tolerance
 from specarm._operators.bases import Basis, Columns
 from specarm._types import Array
@@ -27,8 +28,7 @@ class SVD:
 
     def __init__(self, left: Basis, values: Array, right: Basis) -> None:
         self.left, self.right = left, right
-        self.values = values.view()
-        self.values.flags.writeable = False
+        self.values = frozen(values.view())
 
     @classmethod
     def of_matrix(cls, matrix: Array) -> "SVD":
@@ -42,9 +42,7 @@ class SVD:
         s = np.abs(self.values)
         if self.right.counts is not None:
             s = np.repeat(s, self.right.counts.astype(int))
-        s = np.sort(s)[::-1].copy()
-        s.flags.writeable = False
-        return s
+        return frozen(np.sort(s)[::-1].copy())
 
     def apply(self, x: Array) -> Array:
         """Return A x along the last axis of `x`, as a fresh array."""
@@ -98,7 +96,7 @@ class SVD:
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
     """Return U (m, k), s (k,) and Vh (k, n), k = min(m, n). Entries that are not finite, which hang LAPACK, raise."""
-    matrix = as_numbers(matrix, "the matrix to factorise")
+    matrix = as_numbers(matrix, "the matrix to factorise", in_place=True)
     try:
         return np.linalg.svd(matrix, full_matrices=False)  # SciPy's own BLAS threads would compete with NumPy's
     except np.linalg.LinAlgError:  # divide and conquer is faster, but now and then fails to converge

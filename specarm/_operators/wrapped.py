@@ -1,10 +1,12 @@
 """Operators of other libraries, known only by their products, and the probe that finds out what they are."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from specarm._arrays import host, on_gpu, xp_of
 from specarm._operators.arrays import (
     SINGLE,
     as_grid,
@@ -12,7 +14,6 @@ from specarm._operators.arrays import (
     mismatch,
     norm,
     precision_of,
-    random_vector,
     tolerance,
 )
 from specarm._operators.base import Operator
@@ -44,6 +45,8 @@ class Wrapped(Operator):
     reuse the other. A real operator only ever sees real vectors.
     """
 
+    _gpu_only = False
+
     def __init__(self, source: Any) -> None:
         shape = as_grid(source.shape, "the operator's shape")
         if len(shape) != 2:
@@ -54,7 +57,15 @@ class Wrapped(Operator):
         self.source = source
 
     def _call(self, method: str, x: Array, dtype: Any) -> Array:
-        result = np.asarray(getattr(self.source, method)(np.array(x, dtype)))
+        try:
+            result = getattr(self.source, method)((sys.modules["cupy"] if self._gpu_only else xp_of(x)).array(x, dtype))
+        except TypeError as error:
+            if on_gpu(x):
+                raise TypeError(
+                    "the operator does not take CuPy arrays; build it from CuPy arrays, or pass the frames' .get()"
+                ) from error
+            raise
+        result = xp_of(x).asarray(result if on_gpu(x) else host(result))
         size = self.shape[method == "rmatvec"]
         if result.size != size or result.dtype.kind not in "biufc":
             raise ValueError(
@@ -68,8 +79,8 @@ class Wrapped(Operator):
             return by_parts(lambda part: self._apply(method, part, True, True), x)
         result = self._call(method, x.real, np.float64) if real_in else self._call(method, x, np.complex128)
         if real_out:
-            return np.array(result.real, np.float64, order="C").ravel()
-        return np.array(result, np.complex128, order="C").ravel()
+            return xp_of(x).array(result.real, np.float64, order="C").ravel()
+        return xp_of(x).array(result, np.complex128, order="C").ravel()
 
     def _matvec(self, x: Array) -> Array:
         real_data = self.dtype.kind != "c"
@@ -88,44 +99,48 @@ class Wrapped(Operator):
                 raise TypeError(_NO_ADJOINT) from error
             raise
         except TypeError as error:
+            if "cupy" in sys.modules and not self._gpu_only and x.dtype.kind != "c":  # it may hold CuPy arrays
+                self._gpu_only = True
+                return self._sample(method, x)
             if x.dtype.kind == "c":
                 raise TypeError(
                     f"the operator is complex, but its {method} fails on a complex vector; "
                     "in PyLops, give every factor dtype='complex128'"
                 ) from error
             raise
-        if not np.isfinite(result).all():
-            raise ValueError(f"the operator's {method} returned NaN or inf for a finite random vector")
+        with self.domain.team.agreed():
+            if not np.isfinite(result).all():
+                raise ValueError(f"the operator's {method} returned NaN or inf for a finite random vector")
         self.precision = max(self.precision, precision_of(result))
         return np.array(result, np.complex128 if result.dtype.kind == "c" else np.float64, order="C").ravel()
 
     def probe(self, check_adjoint: bool) -> Products:
         """Find the operator's type and precision, and test its adjoint, with three or four seeded products."""
-        rng = np.random.default_rng(0)
-        m, n = self.shape
-        x = rng.standard_normal(n)
+        rng, domain, codomain = np.random.default_rng(0), self.domain, self.codomain
+        x = domain.normal(rng, False)
         y = self._sample("matvec", x)
         if y.dtype.kind != "c" and np.dtype(getattr(self.source, "dtype", None)).kind == "c":
             again = self._sample("matvec", x.astype(np.complex128))  # its output may take the type of its input
-            y = again if again.imag.any() else y
+            y = again if codomain.total(again.imag.any()) else y
         self.dtype = y.dtype
         # Leaning w towards y keeps <w, y> well away from zero, so that the ratio in the adjoint test means something.
-        w = random_vector(rng, m, y.dtype.kind == "c")
-        if y.any():
-            w += y / norm(y) * (2 * norm(w))
+        w = codomain.normal(rng, y.dtype.kind == "c")
+        if length := norm(y, codomain):
+            w += y / length * (2 * norm(w, codomain))
         z = self._sample("rmatvec", w)
-        if y.dtype.kind != "c" and mismatch(z, z.real) > tolerance(self.precision):
+        self.precision = max(domain.team.exchange(self.precision, "the operator's precision"))
+        if y.dtype.kind != "c" and mismatch(z, z.real, domain) > tolerance(self.precision):
             raise ValueError(
                 "the operator returns real data, but its adjoint returns complex unknowns. If it takes a real part, "
                 "write the unknown as its real and imaginary parts; if it is complex, give it a complex dtype"
             )
-        self.real_domain = y.dtype.kind == "c" and bool(z.real.any()) and not z.imag.any()
+        self.real_domain = y.dtype.kind == "c" and bool(domain.total(z.real.any())) and not domain.total(z.imag.any())
         complex_linear = y.dtype.kind == "c" and not self.real_domain
 
         # A multiple of x shows how finely the operator rounds, whatever type it returns.
         factor = 0.7 + 0.6j if complex_linear else -0.7
-        rounding = mismatch(self._sample("matvec", factor * x), factor * y)
-        ratio = _adjoint_ratio(np.vdot(w, y), np.vdot(z, x), complex_linear)
+        rounding = mismatch(self._sample("matvec", factor * x), factor * y, codomain)
+        ratio = _adjoint_ratio(codomain.total(np.vdot(w, y)), domain.total(np.vdot(z, x)), complex_linear)
         # A kernel that is transformed in single precision leaves each direction linear, but the two slightly apart.
         if rounding > 1e-10 or 1e-11 < abs(ratio - 1) < 8 * SINGLE:
             self.precision = SINGLE

@@ -1,10 +1,13 @@
 """What the two filters share."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from specarm._arrays import on_gpu, xp_of
 from specarm._files.atomic import File
 from specarm._model import Model
+from specarm._stream.frames import Intake
 from specarm._stream.statistics import Backlog, Statistics
 from specarm._types import Array
 
@@ -24,7 +27,23 @@ class StreamFilter:
             raise TypeError(f"a filter takes a Model, such as Model(A); got {type(model).__name__}")
         self.model = model
         self.extra: dict[str, Array] = {}
-        self._folded, self._backlog = Statistics(model.operator.dimsd), Backlog()
+        self._intake = Intake.of(model)
+        self._folded, self._backlog = Statistics(self._intake.grid, self._intake.space), Backlog()
+
+    def _follow(self, frames: Any) -> Any:
+        """Move to the GPU if the first of `frames` lies there. Return frames that still include it."""
+        first = frames[0] if isinstance(frames, list | tuple) and frames else frames
+        if isinstance(frames, Iterator):
+            head = list(itertools.islice(frames, 1))
+            first, frames = head[0] if head else None, itertools.chain(head, frames)
+        if on_gpu(first) and self._intake.space.xp is not xp_of(first):
+            self._move_to_gpu()
+        return frames
+
+    def _move_to_gpu(self) -> None:
+        self.model = self.model.on_gpu
+        self._intake = Intake.of(self.model)
+        self._statistics = self._statistics.in_space(self._intake.space)
 
     @property
     def _statistics(self) -> Statistics:

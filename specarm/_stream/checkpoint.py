@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from specarm._arrays import host
 from specarm._files.archive import read_archive, write_archive
 from specarm._files.atomic import File
 from specarm._model import Model
 from specarm._stream.base import StreamFilter
-from specarm._stream.fingerprint import fingerprint, require_same
+from specarm._stream.fingerprint import Fingerprint, fingerprint, require_same
 from specarm._stream.nonstationary import NonStationaryARM
 from specarm._stream.patch import Patch, Watch
 from specarm._stream.stationary import StationaryARM
@@ -37,16 +38,20 @@ def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
         "stationary": stream._state(),
     }
     entries = {
-        f"{group}/{name}": value
+        f"{group}/{name}": host(value)
         for group, items in groups.items()
         for name, value in items.items()
         if value is not None
     }
-    write_archive(file, KIND, VERSION, entries | {f"extra/{name}": value for name, value in extra.items()})
+    team = stream.model.operator.domain.team
+    if len(set(team.exchange(os.path.abspath(file), "the checkpoint's name"))) < team.size:
+        raise ValueError("each rank saves its own part, so give each its own file, such as f'state-{rank}.npz'")
+    with team.agreed():
+        write_archive(file, KIND, VERSION, entries | {f"extra/{name}": host(value) for name, value in extra.items()})
 
 
-def _read_statistics(grid: tuple[int, ...], frames: dict[str, Array], patch: dict[str, Array]) -> Statistics:
-    statistics = Statistics(grid)
+def _read_statistics(model: Model, frames: dict[str, Array], patch: dict[str, Array]) -> Statistics:
+    statistics = Statistics(model.operator.dimsd, model.operator.codomain)
     mean, scatter = (frames[name].astype(np.result_type(frames[name], float)) for name in ("mean", "scatter"))
     if mean.shape != statistics.mean.shape or scatter.shape != mean.view(float).shape:  # the kernels check no bounds
         raise KeyError("frames/mean")
@@ -77,6 +82,19 @@ def load(file: File, model: Model) -> Any:
     -------
     NonStationaryARM or StationaryARM
     """
+    if not isinstance(model, Model):
+        raise TypeError(f"load takes the Model that the filter was made with; got {type(model).__name__}")
+    model, team = model._on_host, model.operator.domain.team
+    ours = fingerprint(model)
+    with team.agreed():
+        stream, state = _read(file, model, ours)
+    team.require_same(stream.count, "the number of frames in their checkpoints")
+    if isinstance(stream, StationaryARM):
+        stream._restore(state)
+    return stream
+
+
+def _read(file: File, model: Model, ours: Fingerprint) -> tuple[StreamFilter, dict[str, Array]]:
     name, (version, entries) = os.fspath(file), read_archive(file, KIND)
     if version != VERSION:
         raise ValueError(
@@ -89,11 +107,11 @@ def load(file: File, model: Model) -> Any:
     try:
         state = group("stationary")
         stream = StationaryARM(model, state["alphas"], str(state["step"])) if state else NonStationaryARM(model)
-        require_same(model, group("model"), name)
-        stream._statistics = _read_statistics(model.operator.dimsd, group("frames"), group("patch"))
-        if isinstance(stream, StationaryARM):
-            stream._restore(state)
+        require_same(ours, group("model"), model.operator.precision, name)
+        stream._statistics = _read_statistics(model, group("frames"), group("patch"))
+        if "unknowns" in state and (missing := {"runs", "unit", "level"} - state.keys()):
+            raise KeyError(missing.pop())
     except KeyError as error:
         raise ValueError(f"{name}: the checkpoint's entry {error} is missing or damaged") from None
     stream.extra = group("extra")
-    return stream
+    return stream, state

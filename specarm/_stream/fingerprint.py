@@ -30,6 +30,7 @@ def _digest(thing: Any) -> Array:
 
 def fingerprint(model: Model) -> Fingerprint:
     """Return a digest of each part of `model` that the meaning of its frames or its estimate depends on."""
+    model = model._on_host
     A, prior, cov = model.operator, model.prior, model.noise_cov
     shape: Any = prior.operator if isinstance(prior, Covariance | Precision) else None
     if isinstance(prior, Smoothness):
@@ -50,11 +51,10 @@ def fingerprint(model: Model) -> Fingerprint:
     }
 
 
-def require_same(model: Model, other: Model | Fingerprint, whose: str) -> None:
-    """Raise unless `other` is, or is the fingerprint of, the same model up to rounding."""
-    theirs = fingerprint(other) if isinstance(other, Model) else other
-    for name, ours in fingerprint(model).items():
-        slack = 1e4 * model.operator.precision if name == "operator" else 0.0
+def require_same(own: Fingerprint, theirs: Fingerprint, precision: float, whose: str) -> None:
+    """Raise unless the two are of one model, up to the rounding of an operator of this `precision`."""
+    for name, ours in own.items():
+        slack = 1e4 * precision if name == "operator" else 0.0
         limit = 0 if ours.dtype.kind == "i" or not ours.size else min(max(slack, 1e-9), 1e-4) * ours[0]
         if ours.shape != theirs[name].shape or np.abs(ours - theirs[name]).max(initial=0) > limit:
             raise ValueError(

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import chdtri
 
+from specarm._arrays import host, scipy_for
 from specarm._colour import Banded, along_axes
 from specarm._stream.patch import Patch
 from specarm._stream.steadiness import FALSE_ALARM
@@ -28,7 +29,7 @@ def octaves(power: Array, least: float) -> tuple[list[Array], Array, Array]:
     edges = [_band_edges(n, first) for n in power.shape]
     pools = [1.0 * ((e[:-1, None] <= np.arange(e[-1])) & (np.arange(e[-1]) < e[1:, None])) for e in edges]
     waves = along_axes(pools, np.ones(power.shape))
-    return edges, waves, along_axes(pools, power) / waves
+    return edges, waves, host(along_axes(pools, power)) / waves
 
 
 def colour(patch: Patch, repeats: float) -> tuple[Banded | None, float]:
@@ -49,9 +50,7 @@ def colour(patch: Patch, repeats: float) -> tuple[Banded | None, float]:
 
 
 def _box(field: Array, width: int) -> Array:
-    from scipy.ndimage import uniform_filter
-
-    return uniform_filter(field, width) if width > 1 else field
+    return scipy_for(field, "ndimage").uniform_filter(field, width) if width > 1 else field
 
 
 def _with_signal(variance: Array, dof: Array, level: Array, time: Array, together: float) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from specarm._arrays import is_lazy
 from specarm._checks import one_of, positive
 from specarm._engines.contract import Memory
 from specarm._estimate import Estimate
@@ -10,8 +11,7 @@ from specarm._rules import rule_name
 from specarm._schemes import FILTERS
 from specarm._selection import at_alpha, by_rule
 from specarm._stream.base import StreamFilter
-from specarm._stream.fingerprint import require_same
-from specarm._stream.frames import blocks, one_frame
+from specarm._stream.fingerprint import fingerprint, require_same
 from specarm._stream.reading import Reading
 
 
@@ -41,7 +41,8 @@ class NonStationaryARM(StreamFilter):
         dt : float
             That duration: the frame's noise variance is ``noise_std^2 / dt``.
         """
-        block = one_frame(self.model, y, dt, self.count)
+        self._follow(y)
+        block = self._intake.one_frame(y, dt, self.count)
         self._folded.check(block)
         self._backlog.add(block, self._folded)
 
@@ -51,14 +52,26 @@ class NonStationaryARM(StreamFilter):
         Parameters
         ----------
         frames : array_like or iterable
-            One frame, a stack with the frame index first, or an iterable of frames.
+            One frame, a stack with the frame index first, or an iterable of frames. A Dask array is reduced chunk by
+            chunk on the current scheduler.
         dt : float or array_like
             Their common duration, or one for each.
         """
+        frames = self._follow(frames)
+        intake = self._intake
+        if is_lazy(frames) and intake.space.plain and intake.is_frame(frames.shape[1:]) and frames.size > 0:
+            from specarm._stream.chunks import reduced
+
+            self._statistics = self._statistics.merged(reduced(intake, frames, dt, self.count))
+            return
         statistics = self._statistics.copy()
-        for block in blocks(self.model, frames, dt, self.count):
+        for block in intake.blocks(frames, dt, self.count):
             statistics.add(block)
         self._statistics = statistics
+
+    def _move_to_gpu(self) -> None:
+        super()._move_to_gpu()
+        self._memory, self._latest = {}, (None, None)
 
     def merge(self, other: "NonStationaryARM") -> "NonStationaryARM":
         """Take in all that `other`, a filter of the same model, has seen, exactly. Return this filter."""
@@ -66,9 +79,12 @@ class NonStationaryARM(StreamFilter):
             raise TypeError(f"only a NonStationaryARM can be merged; got {type(other).__name__}")
         if other is self:
             raise ValueError("a filter cannot be merged with itself: that would count each frame twice")
-        if other.model is not self.model:
-            require_same(self.model, other.model, "the other filter")
-        self._statistics = self._statistics.merged(other._statistics)
+        if other.model._on_host is not self.model._on_host:
+            A, prints = self.model.operator, (fingerprint(self.model), fingerprint(other.model))
+            with A.domain.team.agreed():
+                require_same(*prints, A.precision, "the other filter")
+        self._follow(other._statistics.mean)
+        self._statistics = self._statistics.merged(other._statistics.in_space(self._intake.space))
         return self
 
     def estimate(self, alpha: float | str = "auto", method: str = "tikhonov") -> Estimate:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import scipy.fft
 
+from specarm._arrays import scipy_for
 from specarm._types import Array
 
 _IN_A_LINE, _IN_A_BLOCK, _RUN = 4096, 2304, 32
@@ -27,7 +27,7 @@ def patch_of(grid: tuple[int, ...]) -> tuple[slice, ...]:
 
 def wave_power(patches: Array, axes: int) -> Array:
     """Return the squared cosine transform over the last `axes` axes."""
-    return np.abs(scipy.fft.dctn(patches, axes=range(-axes, 0), norm="ortho")) ** 2
+    return np.abs(scipy_for(patches, "fft").dctn(patches, axes=tuple(range(-axes, 0)), norm="ortho")) ** 2
 
 
 def _energy(x: Array) -> float:

@@ -20,12 +20,12 @@ def pooled_level(model: Model, statistics: Statistics) -> float | None:
     """Return the rms standard deviation of an entry between repeats; None if no entry has been repeated."""
     space = model.operator.codomain
     if statistics.repeats is None:
-        dof = (statistics.count - 1) * (space.size - (0 if model.mask is None else np.count_nonzero(model.mask)))
+        dof = (statistics.count - 1) * (space.size - (0 if model.mask is None else space.sum(model.mask)))
     else:
-        dof = space.total((statistics.repeats - 1).clip(0)[... if model.mask is None else ~model.mask].sum())
+        dof = space.sum((statistics.repeats - 1).clip(0)[... if model.mask is None else ~model.mask])
     if dof <= 0:
         return None
-    variance = float(space.total(statistics.scatter.sum())) / dof
+    variance = space.sum(statistics.scatter) / dof
     if variance == 0:
         raise ValueError(f"all frames are identical, {ASK_FOR_NOISE}")
     return math.sqrt(variance)
@@ -54,13 +54,14 @@ class Reading:
         if statistics.count == 0:
             raise ValueError("there are no frames yet; pass at least one")
         self.model, self.count, self.time = model, statistics.count, statistics.time
+        self._space = model.operator.codomain
         self.whitening = model.whitening(statistics.mean.dtype.kind == "c")
         self.frame = statistics.lend_mean().astype(complex if self.whitening.is_complex else float, copy=False)
         self.exposure = self.time if statistics.exposure is None else float(statistics.exposure.max())
         if self.exposure == 0:
             raise ValueError("every entry of every frame is masked; True marks an entry to ignore, as in numpy.ma")
         self._watch, self._loudest = statistics.watch, statistics.loudest
-        self._scatter, self._evenness = float(statistics.scatter.sum()) if self.count > 2 else 0.0, 1.0
+        self._scatter, self._evenness = self._space.sum(statistics.scatter) if self.count > 2 else 0.0, 1.0
         if statistics.exposure is not None:
             self._weigh(np.sqrt(statistics.exposure / self.exposure))
         self.level, self.noise_note = model.noise_level, "given"
@@ -81,7 +82,7 @@ class Reading:
     def _require_variation(self) -> None:
         self.noise_note = "fitted by the evidence"
         values = self.frame if self.whitening.observed is None else self.frame[self.whitening.observed]
-        space, whitened = self.model.operator.codomain, self.whitening.space
+        space, whitened = self._space, self.whitening.space
         flat = not space.total(np.any(values[:1000] != values[:1])) and not space.total(np.any(values != values[:1]))
         if not flat and self.model.baseline is not None:
             flat = whitened.norm(self.whitening.apply(self.frame)) <= 1e-13 * space.norm(self.frame)
@@ -92,26 +93,28 @@ class Reading:
 
     def _shape_noise(self, statistics: Statistics, level: float) -> None:
         grid, parts = statistics.grid, statistics.scatter.size // statistics.mean.size
-        repeats = (
-            np.full(grid, self.count - 1.0)
-            if statistics.repeats is None
-            else (statistics.repeats - 1.0).clip(0).reshape(grid)
-        )
+        repeats = self._space.xp.full(grid, self.count - 1.0)
+        if statistics.repeats is not None:
+            repeats = (statistics.repeats - 1.0).clip(0).reshape(grid)
         if self.model.mask is not None:
             repeats[self.model.mask.reshape(grid)] = 0
         variance = statistics.entry_scatter().reshape(grid) / (level**2 * repeats.clip(1))
         # A sample variance scatters even in even noise; what is left of its spread is real.
-        by_chance = 1 + 2 / (parts * float(np.average(repeats, weights=repeats)))
-        self._evenness = min(by_chance / float(np.average(variance**2, weights=repeats)), 1.0)
+        space, total = self._space, self._space.sum(repeats)
+        by_chance = 1 + 2 * total / (parts * space.sum(repeats**2))
+        self._evenness = min(by_chance * total / space.sum(repeats * variance**2), 1.0)
         independent, patch = parts / self.steadiness.inflation, self._patch
         colour, together = None, 1.0
         if patch is not None and patch.power.any() and statistics.exposure is None:
             colour, together = noise_shape.colour(patch, independent * (self.count - 1) * self._evenness)
         signal = (np.abs(statistics.mean) if parts == 2 else statistics.mean).reshape(grid) / level
         time = self.time if statistics.exposure is None else statistics.exposure.clip(1e-300).reshape(grid)
-        relative, phrase = noise_shape.unevenness(variance, independent * repeats, signal, time, together)
-        if relative is not None:
-            relative *= np.average(variance / relative, weights=repeats)
+        relative, phrase = None, ""
+        if repeats.any():  # each rank judges its own part of a scattered frame
+            relative, phrase = noise_shape.unevenness(variance, independent * repeats, signal, time, together)
+        if phrase := max(space.team.exchange(phrase, "the shape of the noise")):
+            relative = np.ones_like(variance) if relative is None else relative
+            relative *= np.average(variance / relative, weights=repeats) if (variance * repeats).any() else 1
             self.relative_std = np.sqrt(relative)
             self._weigh(1 / self.relative_std.ravel())
         self.whitening = self.whitening.coloured(colour)
@@ -128,7 +131,7 @@ class Reading:
         evenness = self._evenness
         if np.ndim(self.model.noise_std):
             variance = np.nan_to_num(self.model.noise_std / self.model.noise_level) ** 2
-            evenness = float(np.mean(variance) ** 2 / np.mean(variance**2))
+            evenness = self._space.mean(variance) ** 2 / self._space.mean(variance**2)
         return steadiness(self._patch, self._loudest, self._scatter, evenness)
 
     @cached_property
@@ -140,7 +143,7 @@ class Reading:
         if not isinstance(A, Convolution) or A.boundary == "zero" or abs(A.psf.sum()) < 0.1 * np.abs(A.psf).sum():
             return None
         weights = self.whitening.weights
-        return np.average(self.frame, weights=None if weights is None else weights**2) / A.psf.sum()
+        return np.average(self.frame, weights=None if weights is None else weights**2).item() / A.psf.sum()
 
     @cached_property
     def centred(self) -> Array:

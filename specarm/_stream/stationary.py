@@ -15,7 +15,7 @@ from specarm._rules import rule_name
 from specarm._schemes import STEPS, History, tikhonov
 from specarm._selection import Choice, at_alpha, by_rule
 from specarm._stream.base import StreamFilter
-from specarm._stream.frames import Block, blocks, one_frame
+from specarm._stream.frames import Block
 from specarm._stream.reading import Reading, pooled_level
 from specarm._stream.stepping import Track, track
 from specarm._types import Array
@@ -54,6 +54,11 @@ class StationaryARM(StreamFilter):
         system = self.model.engine_for(self.model.whitening(is_complex)).system
         weights = [alpha * self.model.eps_per_alpha(self._level, 1.0) for alpha in self.alphas]
         self._tracks = [track(system, STEPS[self.step], *pair) for pair in zip(weights, origins, strict=True)]
+
+    def _move_to_gpu(self) -> None:
+        super()._move_to_gpu()
+        if self._tracks:
+            self._start(self._tracks[0].system.whitening.is_complex, [each.unknown() for each in self._tracks])
 
     @cached_property
     def _largest_gain(self) -> float:
@@ -106,13 +111,15 @@ class StationaryARM(StreamFilter):
 
     def update(self, y: Any, dt: float = 1.0) -> None:
         """Take in one frame `y` of shape `dimsd` or (m,) and duration `dt`. If it is refused, nothing changes."""
-        self._take(one_frame(self.model, y, dt, self.count))
+        self._follow(y)
+        self._take(self._intake.one_frame(y, dt, self.count))
 
     def extend(self, frames: Any, dt: Any = 1.0) -> None:
         """Take in a stack or an iterable of frames, with one `dt` or one for each. If any is refused, none is taken."""
+        frames = self._follow(frames)
         other = copy.copy(self)
         other._statistics, other._tracks = self._statistics.copy(), [each.copy() for each in self._tracks]
-        for block in blocks(self.model, frames, dt, self.count):
+        for block in self._intake.blocks(frames, dt, self.count):
             for j in range(len(block.dt)):
                 hidden = block.hidden[j : j + 1] if block.hidden is not None and block.hidden[j].any() else None
                 other._take(Block(block.values[j : j + 1], block.dt[j : j + 1], block.first + j, hidden))
@@ -149,7 +156,8 @@ class StationaryARM(StreamFilter):
             guide = by_rule(reading, rule, tikhonov, {})
             target = guide.best.system.mean(guide.best.data, guide.best.eps, tikhonov)
             target, warnings = target + (0 if reading.origin is None else reading.origin), guide.warnings
-            index = int(np.argmin([np.linalg.norm(system.shown(each.unknown() - target)) for each in self._tracks]))
+            gaps = (np.abs(system.shown(each.unknown() - target)) ** 2 for each in self._tracks)
+            index = int(np.argmin([self.model.operator.domain.sum(gap) for gap in gaps]))
         level, chosen = reading.level or self._level, self._tracks[index]
         inflation = reading.steadiness.inflation if self.model.noise_level is None else 1.0
         history = replace(self._history, loudness=inflation * (level / self._level) ** 2)
@@ -171,7 +179,7 @@ class StationaryARM(StreamFilter):
         if history.table is not None:
             state["table"] = history.table
         if self._tracks:
-            state |= {"level": self._level, "unknowns": [each.unknown() for each in self._tracks]}
+            state |= {"level": self._level, "unknowns": np.stack([each.unknown() for each in self._tracks])}
         return state
 
     def _restore(self, state: dict[str, Array]) -> None:

@@ -7,8 +7,11 @@ import math
 import numpy as np
 
 from specarm import _kernels
+from specarm._arrays import host
+from specarm._space import Space
 from specarm._stream.frames import Block, bad_frame
 from specarm._stream.patch import Watch, patch_of
+from specarm._stream.steadiness import Loudest, without_echoes
 from specarm._types import Array
 
 LOUDEST = 16
@@ -33,21 +36,29 @@ class Statistics:
         The largest squared departures of a frame from the mean before it, in units of their variance, and its index.
     """
 
-    def __init__(self, grid: tuple[int, ...]) -> None:
-        self.grid, self.count, self.time = grid, 0, 0.0
-        self.mean, self.scatter = np.zeros(math.prod(grid)), np.zeros(math.prod(grid))
+    def __init__(self, grid: tuple[int, ...], space: Space) -> None:
+        self.grid, self.space, self.count, self.time = grid, space, 0, 0.0
+        self.mean, self.scatter = space.zeros(False), space.zeros(False)
         self.exposure: Array = None
         self.repeats: Array = None
         self.watch: Watch | None = Watch()
-        self.loudest: tuple[tuple[float, int], ...] = ()
+        self.loudest: Loudest = ()
         self._lent = False
 
     def copy(self) -> "Statistics":
         """Return an independent copy."""
         if self.count == 0:
-            return Statistics(self.grid)
+            return Statistics(self.grid, self.space)
         other = copy.copy(self)
         other.mean, other.scatter, other._lent = self.mean.copy(), self.scatter.copy(), False
+        return other
+
+    def in_space(self, space: Space) -> "Statistics":
+        """Return the statistics with their arrays where the vectors of `space` lie."""
+        other = copy.copy(self)
+        for name in ("mean", "scatter", "exposure", "repeats"):
+            setattr(other, name, None if getattr(other, name) is None else space.xp.asarray(getattr(other, name)))
+        other.space = space
         return other
 
     def lend_mean(self) -> Array:
@@ -66,9 +77,20 @@ class Statistics:
     def check(self, block: Block) -> None:
         """Raise if `add` would fail on this block, and so leave the statistics spoilt."""
         if block.values.dtype.kind in "fc":
-            for index, values in enumerate(block.values, block.first):
-                if not _kernels.dot(values, values) < 1e300:
-                    raise bad_frame(index, values, self.grid)
+            with self.space.team.agreed():
+                for index, values in enumerate(block.values, block.first):
+                    if not _kernels.dot(values, values) < 1e300:
+                        raise bad_frame(index, values, self.grid)
+
+    def _patches(self, values: Array) -> Array:
+        """Return the patch of each frame, on the host. Of a scattered frame, every rank gets the same one."""
+        if not self.space.scattered:
+            return host(values.reshape(-1, *self.grid)[:, *patch_of(self.grid)])
+        (middle,), held = patch_of((self.space.size,)), self.space.held
+        patches = np.zeros((len(values), middle.stop - middle.start), values.dtype)
+        both = np.arange(max(middle.start, held.start), min(middle.stop, held.stop))
+        patches[:, both - middle.start] = values[:, both - held.start]
+        return self.space.total(patches)
 
     def add(self, block: Block) -> None:
         """Take a block in, in place. A frame that is not finite raises, and the statistics must then be dropped."""
@@ -77,19 +99,18 @@ class Statistics:
             self._make_complex()
         elif self.mean.dtype.kind == "c":
             values = values.astype(complex)
-        part = (slice(None), *patch_of(self.grid))
-        if block.hidden is not None and block.hidden.reshape(-1, *self.grid)[part].any():
+        if block.hidden is not None and self._patches(block.hidden).any():
             self.watch = None
         if block.hidden is None and self.exposure is None:
             self._add_whole(values, block)
         else:
             self.check(block)
             for j, dt in enumerate(block.dt):
-                seen = np.ones(self.mean.size, bool) if block.hidden is None else ~block.hidden[j]
+                seen = self.space.xp.ones(self.mean.size, bool) if block.hidden is None else ~block.hidden[j]
                 self._absorb(values[j], 0.0, seen * dt, seen.astype(np.int64))
                 self.count, self.time = self.count + 1, self.time + dt
         if self.watch:
-            self.watch = self.watch.after(values.reshape(-1, *self.grid)[part], block.dt)
+            self.watch = self.watch.after(self._patches(values), block.dt)
 
     def _add_whole(self, values: Array, block: Block) -> None:
         if self.count == 0 and len(values) == 1:  # leaves the pages of `scatter` untouched
@@ -103,7 +124,9 @@ class Statistics:
         pull = block.dt / clock[1:]
         weight = pull * clock[:-1]
         energy = _kernels.welford(_kernels.floats(values), pull, weight, _kernels.floats(self.mean), self.scatter)
+        energy = self.space.total(energy)
         if not energy.sum() < math.inf:
+            self.check(block)
             j = int(np.argmin(np.isfinite(energy)))
             raise bad_frame(block.first + j, values[j], self.grid)
         loud = zip((energy * weight).tolist(), range(self.count, self.count + len(pull)), strict=True)
@@ -132,7 +155,20 @@ class Statistics:
         both._absorb(later.mean, later.scatter, *later._per_entry())
         both.count, both.time = self.count + later.count, self.time + later.time
         both.watch = self.watch.then(later.watch) if self.watch and later.watch else None
-        shifted = ((energy, self.count + index) for energy, index in later.loudest)
+        loud = later.loudest
+        if later.count == 1 and both.exposure is None:  # all that it adds to the scatter is its own departure
+            loud = ((self.space.sum(both.scatter - self.scatter), 0),)
+        elif (
+            self.count
+            and both.watch
+            and later.watch
+            and (energies := [e for e, _ in (*self.loudest, *loud) if e > 0])
+            and loud
+        ):
+            run, whole = later.watch.patch(), both.watch.patch()
+            assert run and whole
+            loud = without_echoes(loud, float(np.median(energies)), run, whole, self.space.sum(both.scatter))
+        shifted = ((energy, self.count + index) for energy, index in loud)
         both.loudest = tuple(heapq.nlargest(LOUDEST, (*self.loudest, *shifted)))
         return both
 
@@ -149,7 +185,7 @@ class Backlog:
         frame = block.values[0]
         if self.dt and (frame.dtype != self._frames.dtype or block.hidden is not None):
             self.fold_into(statistics)
-        if frame.size < 1 << 16 or frame.itemsize > 4 or block.hidden is not None:
+        if frame.size < 1 << 16 or frame.itemsize > 4 or block.hidden is not None or not statistics.space.plain:
             statistics.add(block)
             return
         if (frame.dtype, frame.size) != (self._frames.dtype, self._frames.shape[1]):

@@ -11,6 +11,9 @@ from specarm._stream.patch import Patch
 FALSE_ALARM = 1e-6
 """The chance, for each test, that clean data are taken for something else."""
 
+Loudest = tuple[tuple[float, int], ...]
+"""Squared departures of frames from the mean before them, each with the frame's index."""
+
 
 @dataclass(frozen=True)
 class Steadiness:
@@ -41,7 +44,29 @@ def independent_entries(patch: Patch) -> float:
     return float(power.sum() ** 2 / (power**2).sum())
 
 
-def _outliers(patch: Patch, loudest: tuple[tuple[float, int], ...], total: float, entries: float) -> tuple[int, ...]:
+def _echo(found: list[tuple[float, int]], index: int) -> float:
+    """Return twice the energy that a frame owes to the outliers before it, which shifted the mean."""
+    return 2 * sum(e * (i + 1) / (max(i, 1) * index * (index + 1)) for e, i in found)
+
+
+def _first_is_odd(run: Patch, whole: Patch, share: float) -> bool:
+    """Say whether the second frame of `run`, with this `share` of all scatter, only looked odd beside the first."""
+    return bool(np.sum(np.abs(run.ends[0] - whole.mean) ** 2) * run.end_dt[0] > 0.5 * share * whole.power.sum())
+
+
+def without_echoes(loudest: Loudest, typical: float, run: Patch, whole: Patch, total: float) -> Loudest:
+    """Correct the departures of a `run` of frames for its own young mean, before it joins a longer stream."""
+    found: list[tuple[float, int]] = []
+    corrected = []
+    for energy, index in sorted(loudest, key=lambda pair: pair[1]):
+        energy = max(energy - _echo(found, index), min(energy, typical)) if index else energy
+        odd = energy > 2 * typical
+        found += [(energy, index)] * odd
+        corrected.append((energy, 0 if odd and index == 1 and _first_is_odd(run, whole, energy / total) else index))
+    return tuple(corrected)
+
+
+def _outliers(patch: Patch, loudest: Loudest, total: float, entries: float) -> tuple[int, ...]:
     energies, others = [energy for energy, _ in loudest if energy > 0], patch.count - 1 - len(loudest)
     if len(energies) < 4:
         return ()
@@ -50,21 +75,15 @@ def _outliers(patch: Patch, loudest: tuple[tuple[float, int], ...], total: float
     limit = typical * max(2.0, float(fdtri(entries, entries * (patch.count - 1) / 2, 1 - chance)))
     found: list[tuple[float, int]] = []
     for energy, index in sorted(loudest, key=lambda pair: pair[1]):
-        echo = sum(e * (i + 1) / (i * index * (index + 1)) for e, i in found)  # earlier outliers shifted the mean
-        if energy - 2 * echo > limit:
+        if energy - _echo(found, index) > limit:
             found.append((energy, index))
     indices = [index for _, index in found]
-    if (
-        indices[:1] == [1]
-        and np.sum(np.abs(patch.ends[0] - patch.mean) ** 2) * patch.end_dt[0] > 0.5 * limit / total * patch.power.sum()
-    ):
-        indices[0] = 0  # the second frame only looked odd beside the first
+    if indices[:1] == [1] and _first_is_odd(patch, patch, found[0][0] / total):
+        indices[0] = 0
     return tuple(indices)
 
 
-def steadiness(
-    patch: Patch | None, loudest: tuple[tuple[float, int], ...], total: float, unevenness: float
-) -> Steadiness:
+def steadiness(patch: Patch | None, loudest: Loudest, total: float, unevenness: float) -> Steadiness:
     """Judge the frames by their `patch`, their `loudest` departures and their `total` scatter.
 
     `unevenness` is the share of a frame's entries that carry its noise: 1 when all are equally noisy.

@@ -24,8 +24,8 @@ class Track:
 
     def __init__(self, system: System, share: Share, weight: float, origin: Array) -> None:
         self.system, self.share, self.weight = system, share, weight
-        zeros = np.zeros(system.operator.shape[1], complex if system.is_complex else float)
-        self._origin = zeros if origin is None else zeros + origin
+        space = system.operator.domain
+        self._origin = space.zeros(system.is_complex) + (0 if origin is None else space.xp.asarray(origin))
 
     def prepare(self, y: Array) -> Array:
         """Do the work on a frame that all tracks of one system share."""
@@ -73,9 +73,8 @@ class ModalTrack(Track):
 
     def unknown(self) -> Array:
         system = self.system
-        resolved = system.gain > 1e-90 * self.weight / self._shares[0] if self._shares[0] else False
-        dtype = np.result_type(self._state, system.values)
-        coefficients = np.divide(self._state, system.values, out=np.zeros(self._state.size, dtype), where=resolved)
+        resolved = system.gain > (1e-90 * self.weight / self._shares[0] if self._shares[0] else np.inf)
+        coefficients = self._state * resolved / np.where(resolved, system.values, 1)
         return self._origin + system.right.inverse(coefficients, overwrite=True)
 
 

@@ -1,0 +1,186 @@
+"""CuPy frames give the host's answers, as CuPy arrays."""
+
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pylops
+import pytest
+import scipy.ndimage
+import stand_in_cupy
+from reference_solution import distance
+from table import OPERATORS, PRIORS, correlated, noise_options
+
+import specarm
+from specarm import Convolution, Model, NonStationaryARM, StationaryARM, priors, problems
+
+FOREIGN = ("scipy", "pylops", "real to complex")
+ENGINES = {"spectral": 1e-8, "matrix-free": 1e-5}
+
+
+def fetched(cupy, array):
+    assert isinstance(array, cupy.ndarray)
+    return array.get()
+
+
+def on_device_only(cupy, matrix):
+    """An operator of another library that holds CuPy arrays."""
+    stored = cupy.asarray(matrix)
+    return SimpleNamespace(shape=matrix.shape, matvec=lambda x: stored @ x, rmatvec=lambda y: stored.conj().T @ y)
+
+
+def compare(cupy, model, frames, tolerance, std_tolerance=None, **options):
+    ours, theirs = specarm.solve(model, cupy.asarray(frames), **options), specarm.solve(model, frames, **options)
+    assert distance(fetched(cupy, ours.mean), theirs.mean) < tolerance
+    assert ours.alpha == pytest.approx(theirs.alpha, rel=100 * tolerance)
+    if options.get("method") != "showalter":
+        assert distance(fetched(cupy, ours.std()), theirs.std()) < (std_tolerance or 100 * tolerance)
+    weights = np.random.default_rng(2).random(theirs.mean.shape)
+    assert ours.functional(cupy.asarray(weights)) == pytest.approx(theirs.functional(weights), rel=100 * tolerance)
+    assert ours.diagnostics.engine == theirs.diagnostics.engine
+    assert ours.diagnostics.noise == theirs.diagnostics.noise
+    assert ours.diagnostics.reduced_chi2 == pytest.approx(theirs.diagnostics.reduced_chi2, rel=1e3 * tolerance)
+    assert fetched(cupy, ours.sample(1, rng=0)).shape == (1, *theirs.mean.shape)
+    return ours, theirs
+
+
+def random_frames(A, is_complex=False):
+    frames = np.random.default_rng(1).normal(size=(2, 3, *A.dimsd))
+    return frames[0] + 1j * frames[1] if is_complex else frames[0]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("name", [name for name in OPERATORS if name not in FOREIGN])
+def test_operator_prior_engine(cupy, name, prior, engine):
+    A = specarm.as_operator(OPERATORS[name])
+    model = Model(A, noise_std=0.4, prior=PRIORS[prior](A), engine=engine)
+    compare(cupy, model, random_frames(A), ENGINES[engine], alpha=0.7, dt=[0.5, 2, 1])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("prior", ["power", "smooth"])
+@pytest.mark.parametrize("name", ["tall", "diagonal", "periodic", "unknown 2-d"])
+@pytest.mark.parametrize("extra", ["per entry", "mask", "baseline", "covariance", "complex frames"])
+def test_noise_mask_and_baseline(cupy, extra, name, prior, engine):
+    A = specarm.as_operator(OPERATORS[name])
+    options = {key: cupy.asarray(value) for key, value in noise_options(A, extra).items()}
+    model = Model(A, prior=PRIORS[prior](A), engine=engine, **options)
+    frames = random_frames(A, extra == "complex frames")
+    compare(cupy, model, frames, ENGINES[engine], alpha=0.7, method="showalter")
+
+
+@pytest.mark.parametrize("prior", ["white", "smooth"])
+@pytest.mark.parametrize("name", FOREIGN[1:])
+def test_pylops_on_a_device(device, name, prior):
+    A = specarm.as_operator(OPERATORS[name])
+    compare(device, Model(A, 0.4, prior=PRIORS[prior](A), engine="matrix-free"), random_frames(A), 1e-5, alpha=0.7)
+
+
+def test_pylops_operator_of_cupy_arrays(device):
+    A = specarm.as_operator(pylops.signalprocessing.Convolve1D(40, device.asarray([0.2, 0.5, 0.3]), offset=1))
+    compare(device, Model(A, 0.4, prior=priors.Power(0), engine="matrix-free"), random_frames(A), 1e-5, alpha=0.7)
+
+
+def blurred(boundary, count, side=40, noise="white"):
+    rng = np.random.default_rng(0)
+    A = Convolution(np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256, (side, side), boundary)
+    clean = A @ (1 + 5 * scipy.ndimage.gaussian_filter(rng.normal(size=A.dims), 2, mode="wrap")) ** 2
+    draws = 0.05 * rng.normal(size=(count, side, side))
+    if noise == "coloured":
+        draws = scipy.ndimage.gaussian_filter(draws, (0, 0.6, 0.6), mode="wrap")
+    return A, clean + draws * (np.sqrt(clean + 0.1) if noise == "photons" else 1)
+
+
+@pytest.mark.parametrize(
+    ("boundary", "count", "noise"),
+    [("periodic", 1, "white"), ("periodic", 1, "coloured"), ("periodic", 12, "coloured"), ("reflect", 12, "photons"),
+     ("unknown", 1, "white"), ("unknown", 12, "coloured"), ("zero", 1, "white"), ("zero", 4, "white")],
+)  # fmt: skip
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_defaults_on_images(cupy, boundary, count, noise, dtype):
+    A, frames = blurred(boundary, count, noise=noise)
+    ours, theirs = compare(cupy, Model(A), frames.astype(dtype), 1e-4, std_tolerance=0.02)
+    assert distance(fetched(cupy, ours.residual), theirs.residual) < 1e-2
+    assert ours.effective_dimension == pytest.approx(theirs.effective_dimension, rel=1e-2)
+
+
+@pytest.mark.parametrize("prior", [None, priors.Power(0)])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_everything_that_an_estimate_offers(cupy, engine, prior):
+    problem = problems.phillips(48)
+    frames = np.array(list(problem.stream(6, 0.05, rng=0)))
+    model = Model(on_device_only(cupy, problem.operator.todense()), prior=prior, engine=engine)
+    ours, theirs = compare(cupy, model, frames, 1e-4)
+    assert distance(fetched(cupy, specarm.nonnegative(ours)), specarm.nonnegative(theirs)) < 1e-2
+    assert distance(fetched(cupy, ours.interval()[1]), theirs.interval()[1]) < 1e-3
+    assert ours.forecast(60) == pytest.approx(theirs.forecast(60), rel=1e-2)
+    assert ours.curve("gcv").best == pytest.approx(theirs.curve("gcv").best, rel=0.1)
+    assert repr(ours).startswith("Estimate(shape=(48,), frames=6")
+
+
+@pytest.mark.parametrize("step", ["exact", "3dvar", "euler"])
+@pytest.mark.parametrize(("boundary", "engine"), [("periodic", "spectral"), ("zero", "matrix-free")])
+def test_stationary_filter_moves_in_mid_stream(cupy, boundary, engine, step, tmp_path):
+    A, frames = blurred(boundary, 6, side=8)
+    model = Model(A, noise_std=0.5, prior=priors.Power(0), engine=engine)
+    ours, theirs = (StationaryARM(model, [5.0, 50.0], step) for _ in range(2))
+    theirs.extend(frames)
+    ours.extend(frames[:2])
+    ours.update(cupy.asarray(frames[2]))
+    ours.save(tmp_path / "state")
+    ours = specarm.load(tmp_path / "state", model)
+    ours.extend(cupy.asarray(frame) for frame in frames[3:])
+    with warnings.catch_warnings(action="ignore", category=specarm.ModelWarning):
+        ours, theirs = ours.estimate(), theirs.estimate()
+    assert distance(fetched(cupy, ours.mean), theirs.mean) < 1e-5
+    assert ours.functional(np.ones((8, 8))) == pytest.approx(theirs.functional(np.ones((8, 8))), rel=1e-4)
+
+
+def test_merging_and_a_bad_frame(cupy):
+    A, frames = blurred("periodic", 6)
+    frames, model = (1000 * frames.clip(0)).astype(np.uint16), Model(A)
+    here, there = NonStationaryARM(model), NonStationaryARM(model)
+    here.extend(frames[:3])
+    there.extend([cupy.asarray(frame) for frame in frames[3:]])
+    with pytest.raises(ValueError, match="frame 4 holds nan"):
+        there.extend(cupy.asarray([frames[0], frames[0] * np.nan]))
+    assert distance(fetched(cupy, here.merge(there).estimate().mean), specarm.solve(model, frames).mean) < 1e-6
+
+
+def test_products_follow_their_argument(cupy):
+    A, frames = blurred("reflect", 1)
+    assert distance(fetched(cupy, A @ cupy.asarray(frames[0])), A @ frames[0]) < 1e-12
+    assert distance(fetched(cupy, A.H @ cupy.asarray(frames[0])), A.H @ frames[0]) < 1e-12
+
+
+def test_refusals(cupy):
+    frames = cupy.ones((2, 10))
+    with pytest.raises(TypeError, match="does not take CuPy arrays"):
+        specarm.solve(OPERATORS["scipy"], frames, 1.0, noise_std=1, prior=priors.Power(0))
+    with pytest.raises(ValueError, match="reference on the host"):
+        specarm.solve(correlated(10), frames, noise_std=1, engine="direct")
+
+
+@pytest.mark.parametrize(("boundary", "count"), [("periodic", 1), ("unknown", 3), ("zero", 3)])
+def test_no_long_vector_comes_to_the_host(stand_in, boundary, count):
+    A, frames = blurred(boundary, count, side=368)
+    frames = stand_in.asarray(frames)
+    stand_in_cupy.downloads.clear()
+    est = specarm.solve(A, frames)
+    assert est.diagnostics.reduced_chi2 == pytest.approx(1, abs=0.1)
+    assert float(np.abs(est.sample(1, rng=0) - est.mean).max()) > 0
+    assert max(stand_in_cupy.downloads) < 368**2 / 10
+
+
+def test_a_step_of_conjugate_gradients_waits_once(stand_in):
+    A, frames = blurred("zero", 1, side=64)
+    waits = []
+    for maxiter in (5, 15):
+        stand_in_cupy.downloads.clear()
+        with pytest.raises(specarm.ConvergenceError):
+            specarm.solve(
+                A, stand_in.asarray(frames), 1.0, noise_std=1e-3, prior=priors.Smoothness(1, 5), maxiter=maxiter
+            )
+        waits.append(len(stand_in_cupy.downloads))
+    assert waits[1] - waits[0] == 10

@@ -1,0 +1,156 @@
+"""A stand-in for CuPy that computes on the host, so that the GPU path's logic runs without a device.
+
+As in CuPy, an array never mixes with NumPy's or converts to one unasked, and sums are arrays too. Each wait for the
+device is logged. Nothing here says how CuPy's own kernels behave.
+"""
+
+import functools
+import operator
+from types import ModuleType
+
+import numpy as np
+import scipy.fft
+import scipy.ndimage
+import scipy.sparse
+
+downloads = []
+"""The number of entries in each copy to the host."""
+
+
+def _inside(thing):
+    if isinstance(thing, ndarray):
+        return thing._data
+    if isinstance(thing, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(thing, slice):
+        return slice(*(None if end is None else operator.index(end) for end in (thing.start, thing.stop, thing.step)))
+    return type(thing)(map(_inside, thing)) if type(thing) in (list, tuple) else thing
+
+
+def _outside(thing):
+    if isinstance(thing, np.ndarray | np.generic):
+        return ndarray(np.asarray(thing))
+    return tuple(map(_outside, thing)) if isinstance(thing, list | tuple) else thing
+
+
+def _on_device(function):
+    def call(*args, **options):
+        if {"where", "initial", "workers"} & options.keys():
+            raise TypeError(f"CuPy's {function.__name__} does not take all of {list(options)}")
+        with np.errstate(all="ignore"):
+            return _outside(function(*_inside(args), **{name: _inside(value) for name, value in options.items()}))
+
+    return call
+
+
+class ndarray:
+    def __init__(self, data):
+        self._data = data
+
+    def get(self):
+        downloads.append(self._data.size)
+        return self._data.copy()
+
+    def __array__(self, *args, **options):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
+
+    def __array_ufunc__(self, ufunc, method, *args, **options):
+        result = _on_device(getattr(ufunc, method))(*args, **options)
+        return options["out"][0] if "out" in options else result
+
+    def __array_function__(self, function, types, args, options):
+        if function is np.append:
+            args = [asarray(each) for each in args]
+        return _on_device(function)(*args, **options)
+
+    def __len__(self):
+        return len(self._data)
+
+    def __iter__(self):
+        return (self[i, ...] for i in range(len(self)))
+
+    def __format__(self, spec):
+        return format(self.get(), spec)
+
+
+def _add_members():
+    for name in "shape dtype size ndim itemsize T real".split():  # noqa: SIM905
+        setattr(ndarray, name, property(_on_device(operator.attrgetter(name))))
+    ndarray.imag = property(_on_device(operator.attrgetter("imag")), _on_device(np.ndarray.imag.__set__))
+    arithmetic = "add sub mul truediv floordiv pow matmul and or rshift".split()  # noqa: SIM905
+    special = [kind + name for name in arithmetic for kind in ("", "r", "i")]
+    special += "lt le gt ge eq ne neg abs invert getitem setitem".split()  # noqa: SIM905
+    methods = "all any astype clip conj copy diagonal max mean min ravel reshape sum take view".split()  # noqa: SIM905
+    for name in [f"__{name}__" for name in special] + methods:
+        setattr(ndarray, name, _on_device(getattr(np.ndarray, name)))
+    for name in ("__bool__", "__float__", "__int__", "__complex__", "__index__", "item", "tolist"):
+        setattr(ndarray, name, lambda self, name=name: getattr(self.get(), name)())
+
+
+_add_members()
+
+
+def array(thing, dtype=None, order="K", copy=True):
+    if isinstance(thing, ndarray):
+        return ndarray(np.array(thing._data, dtype, order=order, copy=copy))
+    return ndarray(np.array(thing, dtype, order=order))
+
+
+asarray = functools.partial(array, copy=None)
+
+
+class csr_matrix:
+    def __init__(self, matrix):
+        self._matrix = scipy.sparse.csr_array(matrix)
+
+    T = property(lambda self: csr_matrix(self._matrix.T))
+
+    def conj(self, copy=True):
+        return csr_matrix(self._matrix.conj())
+
+    def tocsr(self):
+        return self
+
+    def toarray(self):
+        return ndarray(self._matrix.toarray())
+
+    def __matmul__(self, x):
+        return ndarray(self._matrix @ _inside(x))
+
+
+class Generator:
+    def __init__(self, seed):
+        rng = np.random.default_rng(seed)
+        self.standard_normal, self.integers = _on_device(rng.standard_normal), _on_device(rng.integers)
+
+
+def _module(name, like, **own):
+    module = ModuleType(name)
+    vars(module).update(own)
+
+    def missing(attribute):
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        found = getattr(like, attribute)
+        return found if isinstance(found, type) else _on_device(found)
+
+    module.__getattr__ = missing
+    return module
+
+
+MODULES = {
+    "cupy": _module(
+        "cupy",
+        np,
+        ndarray=ndarray,
+        array=array,
+        asarray=asarray,
+        fuse=lambda function: function,
+        fft=_module("cupy.fft", np.fft),
+        linalg=_module("cupy.linalg", np.linalg),
+        random=_module("cupy.random", None, default_rng=Generator),
+    ),
+    "cupyx.scipy.fft": _module("cupyx.scipy.fft", scipy.fft),
+    "cupyx.scipy.ndimage": _module("cupyx.scipy.ndimage", scipy.ndimage),
+    "cupyx.scipy.sparse": _module("cupyx.scipy.sparse", None, csr_matrix=csr_matrix),
+}
