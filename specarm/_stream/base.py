@@ -76,11 +76,12 @@ class StreamFilter:
         ----------
         file : str or path
         extra : mapping, optional
-            Arrays, numbers or text of your own to store in the same write, such as which files were read.
+            Arrays, numbers or text of your own to store in the same write, such as which files were read. The
+            default is the filter's `extra`.
         """
         from specarm._stream.checkpoint import save
 
-        save(self, file, extra or {})
+        save(self, file, self.extra if extra is None else extra)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(frames={self.count}, time={self.time:g})"

@@ -50,11 +50,21 @@ def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
         write_archive(file, KIND, VERSION, entries | {f"extra/{name}": host(value) for name, value in extra.items()})
 
 
+def _require(group: dict[str, Array], prefix: str, **shapes: tuple[int, ...]) -> None:
+    """Raise a KeyError unless these entries are finite numbers of these shapes. The kernels check no bounds."""
+    for name, shape in shapes.items():
+        entry = group.get(name)
+        if entry is None or entry.shape != shape or entry.dtype.kind not in "iufc" or not np.isfinite(entry).all():
+            raise KeyError(f"{prefix}/{name}")
+
+
 def _read_statistics(model: Model, frames: dict[str, Array], patch: dict[str, Array]) -> Statistics:
     statistics = Statistics(model.operator.dimsd, model.operator.codomain)
+    m = statistics.mean.size
+    _require(frames, "frames", count=(), time=(), mean=(m,), scatter=(m * (1 + np.iscomplexobj(frames["mean"])),))
+    if "exposure" in frames:
+        _require(frames, "frames", exposure=(m,), repeats=(m,))
     mean, scatter = (frames[name].astype(np.result_type(frames[name], float)) for name in ("mean", "scatter"))
-    if mean.shape != statistics.mean.shape or scatter.shape != mean.view(float).shape:  # the kernels check no bounds
-        raise KeyError("frames/mean")
     statistics.count, statistics.time = int(frames["count"]), float(frames["time"])
     statistics.mean, statistics.scatter = mean, scatter
     statistics.exposure, statistics.repeats = frames.get("exposure"), frames.get("repeats")
@@ -105,12 +115,12 @@ def _read(file: File, model: Model, ours: Fingerprint) -> tuple[StreamFilter, di
         return {key.partition("/")[2]: value for key, value in entries.items() if key.partition("/")[0] == prefix}
 
     try:
+        require_same(ours, group("model"), model.operator.precision, name)
         state = group("stationary")
         stream = StationaryARM(model, state["alphas"], str(state["step"])) if state else NonStationaryARM(model)
-        require_same(ours, group("model"), model.operator.precision, name)
         stream._statistics = _read_statistics(model, group("frames"), group("patch"))
-        if "unknowns" in state and (missing := {"runs", "unit", "level"} - state.keys()):
-            raise KeyError(missing.pop())
+        if state and state["runs"].size:
+            _require(state, "stationary", unknowns=(len(state["alphas"]), model.operator.shape[1]), unit=(), level=())
     except KeyError as error:
         raise ValueError(f"{name}: the checkpoint's entry {error} is missing or damaged") from None
     stream.extra = group("extra")

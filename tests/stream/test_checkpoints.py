@@ -231,3 +231,23 @@ def test_the_manual_lists_every_entry_that_is_written(file):
             written |= set(archive.files)
     rows = re.findall(r"^\| (`.*?) \|", MANUAL.read_text("utf-8"), re.MULTILINE)
     assert written == {name for row in rows for name in re.findall("`(.*?)`", row)}
+
+
+def test_saving_again_keeps_the_extra_entries(file):
+    fed(NonStationaryARM(blur()), *scans(2)).save(file, {"note": "first run"})
+    specarm.load(file, blur()).save(file)
+    assert specarm.load(file, blur()).extra == {"note": "first run"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "value"),
+    [("stationary/unknowns", None), ("stationary/unknowns", np.zeros((1, 1))), ("frames/count", "three"),
+     ("frames/mean", np.full(8, np.nan))],
+)  # fmt: skip
+def test_an_altered_entry_is_named(entry, value, file):
+    fed(StationaryARM(blur(), 2.0), *scans(3)).save(file)
+    rewrite(file, {entry: value})
+    with pytest.raises(ValueError, match=f"run.state.*{entry}"):
+        specarm.load(file, blur())
+    with pytest.raises(ValueError, match="belongs to another model"):
+        specarm.load(file, blur(prior=None))
