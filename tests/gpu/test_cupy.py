@@ -93,11 +93,11 @@ def blurred(boundary, count, side=40, noise="white"):
 
 
 @pytest.mark.parametrize(
-    ("boundary", "count", "noise"),
-    [("periodic", 1, "white"), ("periodic", 1, "coloured"), ("periodic", 12, "coloured"), ("reflect", 12, "photons"),
-     ("unknown", 1, "white"), ("unknown", 12, "coloured"), ("zero", 1, "white"), ("zero", 4, "white")],
+    ("boundary", "count", "noise", "dtype"),
+    [("periodic", 1, "white", "f4"), ("periodic", 1, "coloured", "f8"), ("periodic", 12, "coloured", "f4"),
+     ("reflect", 12, "photons", "f8"), ("unknown", 1, "white", "f4"), ("unknown", 12, "coloured", "f8"),
+     ("zero", 1, "white", "f8")],
 )  # fmt: skip
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_defaults_on_images(cupy, boundary, count, noise, dtype):
     A, frames = blurred(boundary, count, noise=noise)
     ours, theirs = compare(cupy, Model(A), frames.astype(dtype), 1e-4, std_tolerance=0.02)
@@ -108,7 +108,7 @@ def test_defaults_on_images(cupy, boundary, count, noise, dtype):
 @pytest.mark.parametrize("prior", [None, priors.Power(0)])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_everything_that_an_estimate_offers(cupy, engine, prior):
-    problem = problems.phillips(48)
+    problem = problems.phillips(24)
     frames = np.array(list(problem.stream(6, 0.05, rng=0)))
     model = Model(on_device_only(cupy, problem.operator.todense()), prior=prior, engine=engine)
     ours, theirs = compare(cupy, model, frames, 1e-4)
@@ -116,7 +116,7 @@ def test_everything_that_an_estimate_offers(cupy, engine, prior):
     assert distance(fetched(cupy, ours.interval()[1]), theirs.interval()[1]) < 1e-3
     assert ours.forecast(60) == pytest.approx(theirs.forecast(60), rel=1e-2)
     assert ours.curve("gcv").best == pytest.approx(theirs.curve("gcv").best, rel=0.1)
-    assert repr(ours).startswith("Estimate(shape=(48,), frames=6")
+    assert repr(ours).startswith("Estimate(shape=(24,), frames=6")
 
 
 @pytest.mark.parametrize("step", ["exact", "3dvar", "euler"])

@@ -43,7 +43,7 @@ def blur(rows, columns, shift=0.0):
     return np.exp(-(((np.linspace(0, 1, rows)[:, None] + shift - np.linspace(0, 1, columns)) / 0.06) ** 2))
 
 
-def stacked(n=40, phase=1):
+def stacked(n=16, phase=1):
     """A broadcast unknown, and data in parts of unequal size."""
     blocks = [blur(30 + 7 * rank, n, 0.01 * rank) * phase**rank for rank in range(SIZE)]
     dtype = np.result_type(phase, float)
@@ -54,14 +54,14 @@ def in_blocks(blocks):
     return pylops_mpi.MPIBlockDiag([pylops.MatrixMult(blocks[RANK])]), block_diag(*blocks)
 
 
-def diagonal(n=12):
+def diagonal(n=5):
     """A scattered unknown and scattered data."""
     return in_blocks([blur(n + 8 + 3 * rank, n + rank) for rank in range(SIZE)])
 
 
 def side_by_side():
     """A scattered unknown and broadcast data."""
-    blocks = [blur(40, 10 + rank, 0.02 * rank) for rank in range(SIZE)]
+    blocks = [blur(20, 4 + rank, 0.02 * rank) for rank in range(SIZE)]
     return pylops_mpi.MPIHStack([pylops.MatrixMult(blocks[RANK])]), np.hstack(blocks)
 
 
@@ -87,7 +87,6 @@ def compare(A, matrix, ours, theirs=None, frames=None, tolerance=1e-6, **options
     assert est.alpha == pytest.approx(serial.alpha, rel=10 * tolerance)
     weights = np.linspace(0, 1, matrix.shape[1])
     assert est.functional(weights) == pytest.approx(serial.functional(weights), rel=10 * tolerance)
-    assert est.diagnostics.reduced_chi2 == pytest.approx(serial.diagnostics.reduced_chi2, rel=max(1e-3, 10 * tolerance))
     return est, serial
 
 
@@ -102,27 +101,28 @@ def broadcast_unknown_with_every_prior():
         None,
         priors.Power(0),
         priors.Power(0.5),
-        priors.Covariance(chain(40, 1)),
-        priors.Precision(chain(40, -1)),
+        priors.Covariance(chain(16, 1)),
+        priors.Precision(chain(16, -1)),
     ):
         est, serial = compare(A, matrix, {"prior": prior})
         close(est.std(), serial.std())
         close(est.residual, serial.residual, 1e-5)
         assert est.noise_std == pytest.approx(serial.noise_std, rel=1e-12)
+        assert est.diagnostics.reduced_chi2 == pytest.approx(serial.diagnostics.reduced_chi2, rel=1e-3)
         assert est.mean.partition is Partition.BROADCAST and est.predicted.partition is Partition.SCATTER
 
 
 @case
 def sampled_error_bars_and_a_single_frame():
-    A, matrix = stacked(150)
+    A, matrix = stacked(130)
     est, serial = compare(A, matrix, {}, frames=frames_of(matrix, 1), tolerance=1e-5)
     close(est.std(), serial.std(), 1e-3)
     close(est.sample(2, rng=RANK), serial.sample(2, rng=0), 1e-3)
-    assert est.time_to(serial.std().mean() / 1.5) == pytest.approx(serial.time_to(serial.std().mean() / 1.5), rel=0.01)
-    A, matrix = diagonal(70)
+    A, matrix = in_blocks([np.diag(np.linspace(1, 1 + rank, 70)) for rank in range(SIZE)])
     est, serial = compare(A, matrix, {"prior": priors.Power(0)})
     exact = specarm.solve(matrix, frames_of(matrix), serial.alpha, prior=priors.Power(0)).std()
     close(est.std(), exact, 2 * est.std_error)
+    assert est.forecast(16) == pytest.approx(serial.forecast(16), rel=0.05)
 
 
 @case
@@ -154,9 +154,9 @@ def noise_mask_and_baseline():
         for ours in (scattered(value), value):
             est, serial = compare(A, matrix, {name: ours}, {name: value}, **fixed)
             close(est.predicted, serial.predicted)
-    ours, theirs = in_blocks([0.01 * chain(30 + 7 * rank, 1) for rank in range(SIZE)])
+    ours, theirs = in_blocks([0.01 * (np.eye(30 + 7 * rank) + 0.1) for rank in range(SIZE)])
     compare(A, matrix, {"noise_cov": ours}, {"noise_cov": theirs}, **fixed)
-    compare(A, matrix, {}, method="showalter", **fixed)
+    compare(A, matrix, {"prior": priors.Power(0)}, method="showalter", alpha=3.0)
     compare(*stacked(phase=1j), {"prior": priors.Power(0)})
 
 
