@@ -225,12 +225,15 @@ class Estimate:
         stuck = choice.misfit / choice.best.noise
 
         def variance(factor: float) -> float:
-            fall, method, total = stuck + (1 - stuck) / factor, self._method.later(factor), 0.0
+            fall, method, variances = stuck + (1 - stuck) / factor, self._method.later(factor), []
             for part in choice.components:
                 system, eps = part.system, part.eps * fall
                 unit = system.mean_variance(eps, method) if w is None else system.quadratic(w, eps, method, True)
-                total += part.weight * part.noise * fall * unit
-            return total
+                variances.append(part.noise * fall * unit)
+            # More data settle which prior holds, so the average over them tends to their typical, geometric one.
+            power = min(fall, 1.0) ** 0.15  # the rate at which simulated streams settle it
+            weights = [part.weight for part in choice.components]
+            return float(np.average(np.power(variances, power), weights=weights)) ** (1 / power)
 
         now = math.sqrt(self._domain.mean(self._std(True)[0] ** 2)) if w is None else self.functional(weights)[1]
         present = variance(1.0) or 1.0

@@ -41,7 +41,8 @@ class Profile:
         information = self.spectrum.information(noise is not None)
         self._top = int(self.evidence.argmax())
         self.is_flat = information.max() < 1e-9
-        self._beyond = self._top == 0 and noise is not None and self.spectrum.floor == 0
+        pinned = noise is not None or self.spectrum.count[self.spectrum.gain == 0].sum() > 0.5  # by modes of pure noise
+        self._beyond = self._top == 0 and pinned and self.spectrum.floor < self.grid[0]
         self.is_sharp = self._beyond or information[self._top] > _SHARP
         self._posterior = self.evidence + 0.5 * np.log(information)
 
@@ -51,7 +52,7 @@ class Profile:
     @cached_property
     def is_level(self) -> bool:
         """Whether an end of the range explains the data about as well as the best eps."""
-        ends = self.evidence[[-1] if self._noise or self.spectrum.floor else [0, -1]]
+        ends = self.evidence[[-1] if self._noise or self.spectrum.floor >= self.grid[0] else [0, -1]]
         return bool(self.evidence[self._top] - ends.max() < 0.5) and not self._beyond
 
     @cached_property
@@ -60,11 +61,16 @@ class Profile:
         if self.candidate.eps:
             return self.candidate.eps
         if self._beyond:  # every mode is resolved, and the optimum lies below the grid
-            grid = self.grid[1] * np.exp(-STEP * np.arange(200, -1, -1))
+            grid = self.spectrum.long_grid[self.spectrum.long_grid >= self.spectrum.floor]
             return refine(self._score, grid, int(self._score(grid).argmax()))
         return (
             float(self.grid[self._posterior.argmax()]) if self.is_level else refine(self._score, self.grid, self._top)
         )
+
+    @property
+    def summit(self) -> float:
+        """The eps of greatest evidence, roughly, even where that is not a clear one."""
+        return self.eps if self._beyond else float(self.grid[self._top])
 
     @cached_property
     def peak(self) -> float:

@@ -76,7 +76,11 @@ def _gcv(spectrum: Spectrum, noise: float, share: Share, robust: float = 1.0) ->
         return spectrum.size * plain * (robust + (1 - robust) * (share(x) ** 2 @ spectrum.count) / spectrum.size)
 
     grid = spectrum.grid
-    return _least(loss, grid[np.isfinite(loss(grid))])
+    grid = grid[np.isfinite(loss(grid))]
+    if spectrum.is_sampled:  # the last unfitted modes are lost in the probes' error, which can make the curve plunge
+        falls = np.flatnonzero(np.diff(loss(grid)) < 0)
+        grid = grid[falls[0] :] if falls.size and falls[0] < len(grid) / 2 else grid
+    return _least(loss, grid)
 
 
 def _robust_gcv(spectrum: Spectrum, noise: float, share: Share) -> Outcome:

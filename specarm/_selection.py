@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtri
 
-from specarm._engines.cells import decisive, fit, fit_with_colour
+from specarm._engines.cells import LOUDER, overruling
 from specarm._engines.contract import Engine, Memory
 from specarm._evidence import Component, Verdict
 from specarm._rules import apply_rule
@@ -20,8 +20,11 @@ from specarm._stream.steadiness import FALSE_ALARM
 from specarm._types import Array
 
 _PATTERNS_UP_TO = 1 << 16
-_DECISIVE, _LOUDER = 10.0, 1.3
-"""The stated noise is overruled when one at least 1.3 times its variance has e^10 times its evidence."""
+_DECISIVE = 10.0
+"""The gain in log evidence by which louder noise overrules the stated one."""
+
+_SWOLLEN, _SOBER = 100.0, 3.0
+"""An estimate whose last hundredth of fit makes it 100 times as large is taken back until that factor is 3."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +81,12 @@ def _too_quiet(verdict: Verdict, engine: Engine, noise: float) -> bool:
     """
     cells = verdict.best.candidate.cells
     if cells is not None:
-        stated = fit(cells, engine.prior, noise, start=verdict.best.candidate.shape)
-        free = fit_with_colour(cells, engine.prior, None, white=True, start=stated)
-        return cells.damping > 3 and free.score - stated.score > decisive(cells) and free.noise > _LOUDER * noise
+        return overruling(cells, engine.prior, noise, True, verdict.best.candidate.shape) is not None
     louder = Verdict([replace(candidate, eps=None) for candidate in verdict.candidates], None)
-    if louder.peak - verdict.peak < _DECISIVE or louder.component.noise < _LOUDER * noise:
+    if louder.peak - verdict.peak < _DECISIVE or louder.component.noise < LOUDER * noise:
         return False
     spectrum = verdict.best.spectrum
-    if not engine.averages or spectrum.residual(np.array(verdict.best.eps)) > _LOUDER * noise * spectrum.size:
+    if not engine.averages or spectrum.residual(np.array(verdict.best.eps)) > LOUDER * noise * spectrum.size:
         return True
     tight, loose = (part.system.mean(part.data, part.eps, tikhonov) for part in (verdict.component, louder.component))
     passed = [np.linalg.norm(verdict.component.system.K._matvec(u)) / np.linalg.norm(u) for u in (tight - loose, loose)]
@@ -104,6 +105,20 @@ def _pattern(reading: Reading, best: Component) -> float:
     return float(excess[sure].max(initial=1))
 
 
+def _swelling(verdict: Verdict) -> float:
+    """Return the estimate's norm over that of one that takes in all but 1% as much of the frame's power.
+
+    A small misfit that the operator can follow only with huge, cancelling amplitudes leaves a residual that looks fine.
+    """
+    best, spectrum = verdict.component, verdict.best.spectrum
+    left = float(spectrum.residual(np.array(best.eps)))
+    eps = spectrum.grid[spectrum.residual(spectrum.grid) <= left + 0.01 * (spectrum.power.sum() - left)].max(initial=0)
+    if eps <= best.eps:
+        return 1.0
+    own, safe = (float(np.linalg.norm(best.system.mean(best.data, each, tikhonov))) for each in (best.eps, float(eps)))
+    return own / (safe or math.inf)
+
+
 def _disagreement(spectrum: Spectrum, best: Component, share: Share) -> tuple[float, tuple[str, ...]]:
     """Return the ratio of the numbers of modes that the choice and a second rule resolve, and a warning if it is large.
 
@@ -114,7 +129,7 @@ def _disagreement(spectrum: Spectrum, best: Component, share: Share) -> tuple[fl
         other = 1 + float(spectrum.dimension(np.array(apply_rule(rule, spectrum, best.noise, share).best)))
         few, many = sorted((own, other))
         ratio = min(ratio, many / few)
-        if many < 3 * few + 20:
+        if many < 4 * few + 20:
             return ratio, ()
     return ratio, (
         f"The rules disagree: the chosen alpha resolves {own - 1:.0f} modes, and robust GCV {other - 1:.0f}. Compare "
@@ -127,16 +142,17 @@ def _by_evidence(engine: Engine, reading: Reading, memory: Memory) -> tuple[Verd
     noise = None if reading.level is None else reading.variance(reading.level) * reading.steadiness.inflation
     verdict = _weigh(engine, reading, noise, memory)
     warnings: tuple[str, ...] = ()
-    if noise and _too_quiet(verdict, engine, noise):
-        verdict = _weigh(engine, reading, None, memory)
-        louder = math.sqrt(verdict.component.noise / noise)
-        found = f"The model does not fit to the noise level: the misfit is {louder:.3g} times the noise."
-        if verdict.component.system.whitening.correlation is not reading.whitening.correlation:
-            found = f"The model does not fit: the misfit is correlated, and {louder:.3g} times the noise."
-        warnings = (
-            f"{found} It was treated as noise, so alpha is safer and the error bars are wider. Check the operator, its "
-            "boundary and the noise.",
-        )
+    if noise and (engine.shows_colour(reading.centred, noise) or _too_quiet(verdict, engine, noise)):
+        free = _weigh(engine, reading, None, memory.setdefault("louder", {}))
+        louder = free.component.noise / noise
+        tinted = free.component.system.whitening.correlation is not reading.whitening.correlation
+        if tinted or louder > LOUDER:
+            verdict, kind = free, "correlated between entries, and " if tinted else ""
+            warnings = (
+                f"The model does not fit to the noise level: the misfit is {kind}{math.sqrt(louder):.3g} times the "
+                "noise. It was treated as noise, so alpha is safer and the error bars are wider. Check the operator, "
+                "its boundary and the noise.",
+            )
     best = verdict.component
     if verdict.best.candidate.cells is None and engine.averages and reading.frame.size <= _PATTERNS_UP_TO:
         for _ in range(3):
@@ -144,6 +160,9 @@ def _by_evidence(engine: Engine, reading: Reading, memory: Memory) -> tuple[Verd
             if excess == 1:
                 break
             verdict = _weigh(engine, reading, verdict.component.noise * excess, memory)
+        if _swelling(verdict) > _SWOLLEN:
+            while _swelling(verdict) > _SOBER:
+                verdict = _weigh(engine, reading, verdict.component.noise * 4, memory)
         if verdict.component.noise > best.noise:
             louder = math.sqrt(verdict.component.noise / best.noise)
             warnings += (

@@ -55,9 +55,19 @@ class Spectrum:
         return self._once("size", lambda: float(self.count.sum()))
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether it comes from quadrature, where the data and the random probes have nodes of their own."""
+        return bool(np.any((self.count == 0) & (self.power > 0) & (self.gain > 0)))
+
+    @property
     def grid(self) -> Array:
         """Rising values of eps, from where every mode is resolved to where none is. They scale with the gains."""
         return self._once("grid", self._grid)
+
+    @property
+    def long_grid(self) -> Array:
+        """`grid`, continued downwards for data whose every mode stands far above the noise."""
+        return np.append(self.grid[0] * np.exp(-STEP * np.arange(200, 0, -1)), self.grid)
 
     def _grid(self) -> Array:
         seen = self.gain[self.gain > 0]
@@ -85,7 +95,7 @@ class Spectrum:
     def per_mode(self) -> tuple[Array, Array]:
         """Return falling positive gains, and the mean squared data of a mode at each."""
         gain, count, power = (values[self.gain > 0] for values in (self.gain, self.count, self.power))
-        if np.any((count == 0) & (power > 0)):  # quadrature: the data and the probes have nodes of their own
+        if self.is_sampled:
             band = band_of(gain) // 12
             gain, count, power = (np.bincount(band, amount) for amount in (gain * count, count, power))
             gain = gain / count.clip(1e-300)

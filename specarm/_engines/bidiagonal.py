@@ -9,6 +9,7 @@ from specarm._engines.contract import Candidate, Engine, Memory, Objective, Syst
 from specarm._engines.coordinates import Coordinates
 from specarm._engines.iterative import DRAW_RTOL, IterativeSystem, Work
 from specarm._engines.precision import PrecisionSystem, from_nodes, probe_count, square_root
+from specarm._evidence import Profile
 from specarm._krylov import GolubKahan, Lanczos, Probes, Settings
 from specarm._schemes import Share, euler, tikhonov
 from specarm._spectrum import Spectrum
@@ -105,11 +106,15 @@ class BidiagonalSystem(IterativeSystem):
         spectrum = from_nodes(rules[0], rules[1:], self.whitening, 0.0)
         if process.done and all(p.done for p in self._probes.processes):
             return spectrum
-        grid = spectrum.grid[:, None]
-        misfits = [self._bracket(rule, lambda g: 1 / (1 + g / grid)) for rule in (own, own_radau)]
-        dimensions = [self._bracket(rule, lambda g: tikhonov(g / grid)) for rule in (others_radau, others)]
-        apart = (misfits[1] > 1.01 * misfits[0]) | (dimensions[1] > 1.02 * dimensions[0])
-        return from_nodes(rules[0], rules[1:], self.whitening, float(spectrum.grid[apart].max(initial=0)))
+        grid = spectrum.long_grid[:, None]
+        apart = np.zeros(len(grid), bool)
+        for low, high, f, slack in (
+            (own, own_radau, lambda g: 1 / (1 + g / grid), 1.01),  # the evidence's misfit
+            (own, own_radau, lambda g: (1 + g / grid) ** -2, 1.1),  # the residual
+            (others_radau, others, lambda g: tikhonov(g / grid), 1.02),  # the effective dimension
+        ):
+            apart |= self._bracket(high, f) > slack * self._bracket(low, f)
+        return from_nodes(rules[0], rules[1:], self.whitening, float(grid[apart].max(initial=0)))
 
     def settled(self, data: Work, wanted: Share) -> Spectrum:
         """Take steps and add probes until the spectrum holds down to the eps that `wanted(spectrum)` gives."""
@@ -183,5 +188,5 @@ class BidiagonalEngine(Engine):
 
     def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
         data = self.system.project(y, memory)
-        spectrum = self.system.settled(data, lambda s: float(s.grid[np.argmax(s.evidence(noise=noise)[0])]) / 3)
+        spectrum = self.system.settled(data, lambda s: Profile(Candidate(self.system, data, s), noise).summit / 3)
         return [Candidate(self.system, data, spectrum)]

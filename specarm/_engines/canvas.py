@@ -9,7 +9,7 @@ import numpy as np
 
 from specarm._arrays import scipy_for
 from specarm._colour import Colour
-from specarm._engines.cells import Cells, Grouping, Shape, fit_with_colour, likelihood_of
+from specarm._engines.cells import Cells, Grouping, Shape, fit, fit_with_colour, likelihood_of, overruling
 from specarm._engines.contract import Candidate, Engine, Memory
 from specarm._engines.coordinates import Coordinates
 from specarm._engines.gaps import Gaps
@@ -260,12 +260,13 @@ class CanvasEngine(Engine):
         data = Work(y, {})
         for round_ in range(_ROUNDS):
             self.settings.report(f"choosing the prior: round {round_ + 1}")
-            cells = self._cells(self._system(shape).completed(data, cells.eps(shape), _ROUND_RTOL), shape)
-            before, shape = (
-                likelihood_of(cells, self.prior, shape),
-                fit_with_colour(cells, self.prior, noise, white, start=shape),
-            )
-            if shape.score - before < 0.5 + 1e-3 * self.whitening.dof:
+            # A stated noise far below the misfit would leave the gaps too ill-conditioned to fill.
+            louder = overruling(cells, self.prior, 4 * noise, False, None) if noise else None
+            used = louder or shape
+            cells = self._cells(self._system(used).completed(data, cells.eps(used), _ROUND_RTOL), used)
+            shape = fit_with_colour(cells, self.prior, noise, white, start=shape)
+            best = fit(cells, self.prior, None, start=louder) if louder else shape
+            if best.score - likelihood_of(cells, self.prior, used) < 0.5 + 1e-3 * self.whitening.dof:
                 break
         system = self._system(shape)
         return [Candidate(system, data, cells.spectrum(shape), cells if white else None, shape, cells.eps(shape))]

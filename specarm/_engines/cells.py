@@ -16,6 +16,9 @@ from specarm.priors import Prior, Smoothness
 MAX_ORDER = 4.0
 _MAX_BETA = 3.0
 
+LOUDER = 1.3
+"""The stated noise is overruled only by one of at least this many times its variance."""
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -207,6 +210,14 @@ def fit_with_colour(cells: Cells, prior: Prior, noise: float | None, white: bool
     tinted = [fit(cells, prior, None, colour=True, start=s) for s in starts]
     sure = [shape for shape in tinted if shape.beta < steepest and shape.score - plain.score > decisive(cells)]
     return max(sure, key=lambda shape: shape.score, default=plain)
+
+
+def overruling(cells: Cells, prior: Prior, noise: float, white: bool, start: Shape | None) -> Shape | None:
+    """Return the shape with louder or correlated noise, if that explains the cells decisively better than `noise`."""
+    stated = fit(cells, prior, noise, start=start)
+    free = fit_with_colour(cells, prior, None, white, start=stated)
+    sure = cells.damping > 3 and free.score - stated.score > decisive(cells) and free.noise > LOUDER * noise
+    return free if sure else None
 
 
 def decisive(cells: Cells) -> float:

@@ -142,6 +142,10 @@ class Engine:
         """The system of the model's own prior, which must be of fixed shape."""
         return self.build(self.prior)
 
+    def shows_colour(self, y: Array, noise: float) -> bool:
+        """Say whether the frame `y` contradicts white noise of this variance in a way that `candidates` cannot show."""
+        return False
+
     def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
         """Return the shapes of prior that explain the frame `y` well, if one mode's noise variance is `noise`."""
         data = self.system.project(y, memory)

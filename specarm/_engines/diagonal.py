@@ -52,7 +52,7 @@ class DiagonalSystem(ModalSystem):
         super().__init__(whitening, prior, settings)
         self.left, self.right, self.counts = svd.left, svd.right, svd.left.counts
         self._scale = 1.0 if whitened else whitening.diagonal_in(svd.left)
-        self._prepare = whitening.apply if whitened else lambda y: y
+        self._whitened = whitened
         self.values = svd.values if np.ndim(self._scale) == 0 else svd.values * self._scale
         if isinstance(svd.left, Columns):
             self.values = self.values * (without_rounding(np.abs(svd.values), self.operator.shape) > 0)
@@ -73,6 +73,9 @@ class DiagonalSystem(ModalSystem):
             if eigenvalues.min() < -1e-8 * eigenvalues.max():
                 raise ValueError("the prior has negative eigenvalues; it must be positive semi-definite")
             return eigenvalues.clip(0) if isinstance(prior, Precision) else 1 / eigenvalues.clip(0)
+
+    def _prepare(self, y: Array) -> Array:
+        return self.whitening.apply(y) if self._whitened else y
 
     def coefficients(self, y: Array) -> Array:
         coefficients = self.left.forward(self._prepare(y))

@@ -19,8 +19,16 @@ ENGINES = ("auto", "spectral", "matrix-free", "direct")
 _DENSE_SIDE = 8192
 """The most columns of a prior's factor, and the longest shorter side of a matrix, that is ever factorised."""
 
-# The most operations, as `dense_work` counts them, for which "auto" factorises.
-_WORK_STORED, _WORK_IMPLICIT = 2048**3 * 2, 400**3
+
+def _budget(whitening: Whitening, prior: Prior) -> float:
+    """Return the most operations, as `dense_work` counts them, for which "auto" factorises.
+
+    These are near where the engines cross in benchmarks/engines.py. A learned prior costs an SVD for each shape tried.
+    """
+    A = whitening.operator
+    if fills_gaps(whitening, prior) or (prior.learned and len(A.dims) > 1):
+        return 400**3
+    return 2 * 2048**3 if A.explicit and not prior.learned else 1024**3
 
 
 def _columns(operator: Operator, prior: Prior) -> int:
@@ -65,7 +73,7 @@ def _choose(name: str, whitening: Whitening, prior: Prior, settings: Settings) -
     if name == "direct":
         require_dense(A, prior, name)
         return DirectEngine(*arguments), "it solves dense least squares"
-    affordable = dense_work(A, prior) <= (_WORK_STORED if A.explicit else _WORK_IMPLICIT)
+    affordable = dense_work(A, prior) <= _budget(whitening, prior)
     if name != "matrix-free":
         stored = A.explicit and affordable and whitening.plain and isinstance(prior, Power)
         svd = own_svd(whitening) if (stored or not A.explicit) and not A.real_domain else None

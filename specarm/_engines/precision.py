@@ -156,14 +156,16 @@ class PrecisionSystem(IterativeSystem):
         """Quadrature on Tikhonov's influence at `eps`, which resolves the gains within three decades of it."""
         space, rng = self.whitening.space, np.random.default_rng(0)
 
-        def nodes(start: Array, rtol: float) -> tuple[Array, Array]:
+        def nodes(start: Array, rtol: float, steps: int = _QUADRATURE_STEPS) -> tuple[Array, Array]:
             process = Lanczos(lambda z: self.influence(z, eps, rtol), start, space, self.operator.precision)
-            process.extend(_QUADRATURE_STEPS)
+            process.extend(steps)
             taken, weights = process.quadrature()
             taken = taken.clip(0, 1 - 1e-12)
             return eps * taken / (1 - taken), weights
 
-        data_gain, power = nodes(self.whitening.apply(data.y), max(1e-8, 10 * self.operator.precision))
+        data_gain, power = nodes(
+            self.whitening.apply(data.y), max(1e-8, 10 * self.operator.precision), 2 * _QUADRATURE_STEPS
+        )
         probes = [nodes(space.signs(rng, self.is_complex), 1e-4)]
         probes += [
             nodes(space.signs(rng, self.is_complex), 1e-4)

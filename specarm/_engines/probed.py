@@ -2,6 +2,7 @@
 
 A solve for the data and one for a random probe give the evidence's exact gradient, band of frequencies by band. A small
 diagonal problem with that same gradient is then fitted in full, and its optimum is where the next solves are made.
+Where only a few modes are resolved, probes are too noisy and bands too mixed for that, and a `Sketch` takes over.
 """
 
 import math
@@ -12,10 +13,13 @@ import numpy as np
 
 from specarm._arrays import host
 from specarm._engines.canvas import tapered_cells
-from specarm._engines.cells import Cells, Shape, fit, fit_with_colour
+from specarm._engines.cells import Cells, Shape, fit, fit_with_colour, overruling
 from specarm._engines.contract import Candidate, Engine, Memory
 from specarm._engines.coordinates import Coordinates
+from specarm._engines.lattice import Lattice
 from specarm._engines.precision import PrecisionSystem, probe_count
+from specarm._engines.sketch import Sketch
+from specarm._evidence import Verdict
 from specarm._operators import Convolution
 from specarm._types import Array
 from specarm.priors import Prior, Smoothness
@@ -70,14 +74,20 @@ class PrecisionEngine(Engine):
         with np.errstate(divide="ignore"):
             gain = self.coordinates.symbol / self.build(shape.prior(prior)).precision
         gain = gain[np.isfinite(gain) & (gain > 0)]
-        own = float(np.quantile(gain, 0.9)) if gain.size else 0.0  # the strongest tenth of the modes is resolved
+        # The strongest tenth of the modes is resolved, unless that reaches down to rounding.
+        own = max(float(np.quantile(gain, 0.9)), 1e-10 * float(gain.max())) if gain.size else 0.0
         eps = max(self.operator.domain.team.exchange(own, "the first guess of alpha"))
         if eps == 0:
             raise ValueError("the operator is zero on every observed entry, so no alpha can be chosen")
         return replace(shape, eps=eps)
 
-    def _measure(self, system: PrecisionSystem, y: Array, shape: Shape, memory: Memory) -> tuple[Cells, Array]:
-        """Return cells whose evidence has the true one's gradient at `shape`, and each band's weight in it."""
+    def _measure(
+        self, system: PrecisionSystem, y: Array, shape: Shape, memory: Memory, least: float
+    ) -> tuple[Cells, Array] | None:
+        """Return cells whose evidence has the true one's gradient at `shape`, and each band's weight in it.
+
+        Return None as soon as fewer than `least` modes seem to be resolved.
+        """
         coordinates, space, eps = self.coordinates, self.whitening.space, shape.eps
         c = system.working_mean(system.project(y, memory), eps, _DATA_RTOL, _ENOUGH)
         residual = self.whitening.apply(y) - coordinates.forward(c)
@@ -95,6 +105,8 @@ class PrecisionEngine(Engine):
             taken, spread = taken + self._by_band(rhs, x), spread + self._by_band(x, penalty)
             where, weight = where + self._by_band(x, penalty * self._bands[2]), weight + self._by_band(x, penalty)
             count += 1
+            if taken.sum() < least * count:
+                return None
         # A band acts as `modes` equal modes that each take in the share f: taken = modes f, spread = modes f (1 - f).
         spread = (spread / count).clip(1e-300)
         taken = np.maximum(taken / count, spread).clip(max=self._bands[1] * (1 - 1e-9))
@@ -102,7 +114,7 @@ class PrecisionEngine(Engine):
         dof = self.whitening.dof
         taken *= min(1, (dof - 0.5) / taken.sum())
         for lift in [0, *np.geomspace(1e-9, 1 - 1e-9, 120)]:  # until the bands claim no more than the frame holds
-            f = share + lift * (1 - share)
+            f = (share + lift * (1 - share)).clip(max=1 - 1e-13)
             rest_count, rest_power = dof - (taken / f).sum(), misfit - (energy * (1 - f) / f).sum()
             if rest_count >= 0 and rest_power >= _QUIETEST * rest_count * misfit / (dof - taken.sum()):
                 break
@@ -113,25 +125,63 @@ class PrecisionEngine(Engine):
         cells = Cells(np.append(gain, 0), np.append(laplacian, 1), modes, power, self.whitening.parts, extent)
         return cells, np.append(taken * f, 0)
 
-    def _with_colour(self, y: Array, noise: float | None) -> "PrecisionEngine":
-        """Return the engine for the noise's colour, which a convolution's tapered spectrum shows."""
-        A, whitening = self.operator, self.whitening
-        if noise is not None or not (whitening.plain and self.prior.learned and isinstance(A, Convolution)):
-            return self
-        colour = fit_with_colour(tapered_cells(A, y), self.prior, None, white=True).colour
-        return PrecisionEngine(whitening.coloured(colour), self.prior, self.settings) if colour else self
+    def _tapered(self, y: Array) -> Cells | None:
+        """Return a convolution's tapered spectrum, which shows the noise's colour, if that is still open."""
+        A = self.operator
+        return (
+            tapered_cells(A, y) if self.whitening.plain and self.prior.learned and isinstance(A, Convolution) else None
+        )
+
+    def shows_colour(self, y: Array, noise: float) -> bool:
+        cells = self._tapered(y)
+        shape = cells and overruling(cells, self.prior, noise, True, None)
+        return bool(shape and shape.colour)
 
     def candidates(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
-        return self._with_colour(y, noise)._iterate(y, noise, memory)
+        cells = self._tapered(y) if noise is None else None
+        colour = cells and fit_with_colour(cells, self.prior, None, white=True).colour
+        engine = PrecisionEngine(self.whitening.coloured(colour), self.prior, self.settings) if colour else self
+        return engine._iterate(y, noise, memory)
+
+    @cached_property
+    def _sketch(self) -> tuple[Sketch, Lattice]:
+        assert isinstance(self.prior, Smoothness)
+        lattice = Lattice(self.prior, max(self.operator.dims), self.prior.margin)
+        return Sketch(self.coordinates, self.whitening), lattice
+
+    def _sketched(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
+        """Return the candidates of the smallest sketch with thrice as many modes as they resolve, if any."""
+        sketch, lattice = self._sketch
+        for draws in sketch.ranks:
+            projected = sketch.project(y, draws)
+
+            def candidate(prior: Smoothness, projected: tuple[Array, float] = projected) -> Candidate:
+                system = self.build(prior)
+                return Candidate(system, system.project(y, memory), sketch.spectrum(*projected, prior))
+
+            best = Verdict(candidates := lattice.search(candidate, noise, whole=False), noise).best
+            if len(projected[0]) < draws or 3 * best.spectrum.dimension(np.array(best.eps)) < draws:
+                memory["sketched"] = True
+                return candidates
+        memory["sketched"] = False
+        return []
 
     def _iterate(self, y: Array, noise: float | None, memory: Memory) -> list[Candidate]:
+        if memory.get("sketched") and (candidates := self._sketched(y, noise, memory)):
+            return candidates
+        least = max(self._sketch[0].ranks, default=0) / 4 if self.prior.learned and "sketched" not in memory else 0
         shape = memory.get("shape") or self._first_guess(y, noise)
         if "shape" in memory and noise:  # the prior's variance carries over; the noise has fallen since
             shape = replace(shape, eps=shape.eps * noise / shape.noise, noise=noise)
         previous, stride = shape, 1.0
         for round_ in range(_ROUNDS):
             self.settings.report(f"choosing the prior: round {round_ + 1}")
-            cells, weight = self._measure(self.build(shape.prior(self.prior)), y, shape, memory)
+            system = self.build(shape.prior(self.prior))
+            while not (measured := self._measure(system, y, shape, memory, least or -math.inf)):
+                if candidates := self._sketched(y, noise, memory):
+                    return candidates
+                least = 0
+            cells, weight = measured
             guess = noise or float(cells.spectrum(shape).evidence(np.array(shape.eps))[1])
             best = fit(cells, self.prior, noise, start=replace(shape, noise=guess))
             change = _log_change(shape, best, cells.laplacian)

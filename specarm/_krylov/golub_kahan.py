@@ -34,7 +34,7 @@ class GolubKahan:
         Whether to store and reorthogonalise V, one vector a step. Without it the process needs three vectors and
         serves quadrature only.
     precision : float
-        The rounding level of the maps. A coefficient below ten times this, relative to the largest, ends the process.
+        The rounding level of the maps. A coefficient that rounding could have caused ends the process.
     """
 
     def __init__(
@@ -61,7 +61,11 @@ class GolubKahan:
         if not math.isfinite(coefficient):
             raise ConvergenceError("the operator returned NaN or inf; check it on a random vector")
         self._largest = max(self._largest, coefficient)
-        return coefficient <= 10 * self._precision * self._largest
+        return coefficient <= self._rounding
+
+    @property
+    def _rounding(self) -> float:
+        return min(100 * self._precision, 1e-6) * self._largest
 
     def extend(self, steps: int) -> None:
         """Go on until B has `steps` columns, or the space is exhausted."""
@@ -99,8 +103,8 @@ class GolubKahan:
     def solution(self, filtered: Map, steps: int) -> Array:
         """Return weights w, from at most `steps` steps, such that ``C V w`` is ``filtered(s^2) / s`` of `start`."""
         left, s, right = thin_svd(self.matrix()[: steps + 1, :steps])
-        s = s.clip(1e-150)
-        return (self.betas[0] * left[0] * filtered(s**2) / s) @ right
+        real = s > self._rounding
+        return (self.betas[0] * left[0, real] * filtered(s[real] ** 2) / s[real]) @ right[real]
 
     def combine(self, weights: Array) -> Array:
         """Return ``C V weights``."""
@@ -119,7 +123,7 @@ class GolubKahan:
         rows = k + 1 if radau or self.done else k
         if k <= _DENSE_SVD_UP_TO:
             vectors, s, _ = svd(self.matrix()[:rows])
-            nodes = np.append(s**2, np.zeros(rows - k))
+            nodes = np.append(s**2 * (s > self._rounding), np.zeros(rows - k))
         else:
             a, b = np.append(self.alphas, 0), np.append(0, self.betas[1:])
             nodes, vectors = eigh_tridiagonal((a**2 + b**2)[:rows], (a[:-1] * b[1:])[: rows - 1])

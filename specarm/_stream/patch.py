@@ -116,9 +116,9 @@ class Watch:
         """Return the watch with these patches (k, ...) added."""
         if len(dt) + len(self.waiting) < _RUN:
             return Watch(self.settled, (*self.waiting, (patches.copy(), dt)))
-        watch = Watch(self.patch())
-        for start in range(0, len(dt), _RUN):  # short runs stay in the cache
-            watch = Watch(Watch(watch.settled, ((patches[start : start + _RUN], dt[start : start + _RUN]),)).patch())
+        watch, run = Watch(self.patch()), _RUN * (_IN_A_LINE // patches[0].size)
+        for start in range(0, len(dt), run):  # short runs stay in the cache
+            watch = Watch(Watch(watch.settled, ((patches[start : start + run], dt[start : start + run]),)).patch())
         return watch
 
     def patch(self) -> Patch | None:

@@ -70,7 +70,11 @@ def _outliers(patch: Patch, loudest: Loudest, total: float, entries: float) -> t
     energies, others = [energy for energy, _ in loudest if energy > 0], patch.count - 1 - len(loudest)
     if len(energies) < 4:
         return ()
-    typical = (total - sum(energies)) / others if others >= len(loudest) else float(np.median(energies))
+    typical, top = float(np.median(energies)), max(loudest)
+    if others >= len(loudest):
+        typical = (total - sum(energies)) / others
+    elif top[0] > 2 * typical:  # its echoes may be most of the list
+        typical = float(np.median([abs(e - (_echo([top], i) / 2 if i > top[1] else 0)) for e, i in loudest if e > 0]))
     chance = FALSE_ALARM / patch.count
     limit = typical * max(2.0, float(fdtri(entries, entries * (patch.count - 1) / 2, 1 - chance)))
     found: list[tuple[float, int]] = []
@@ -83,6 +87,12 @@ def _outliers(patch: Patch, loudest: Loudest, total: float, entries: float) -> t
     return tuple(indices)
 
 
+def _inflation(correlation: float, entries: float, n: int) -> float:
+    """Return how many of n frames count as one if their noise is autoregressive; 1 unless it surely is."""
+    certain = correlation > max(5 / math.sqrt(entries * n), 0.05)
+    return min((1 + correlation) / max(1 - correlation, 1 / n), n) if certain else 1.0
+
+
 def steadiness(patch: Patch | None, loudest: Loudest, total: float, unevenness: float) -> Steadiness:
     """Judge the frames by their `patch`, their `loudest` departures and their `total` scatter.
 
@@ -91,21 +101,23 @@ def steadiness(patch: Patch | None, loudest: Loudest, total: float, unevenness: 
     if patch is None or patch.count < 3 or not patch.power.any():
         return Steadiness()
     entries, scatter, n = max(independent_entries(patch) * unevenness, 1.0), float(patch.power.sum()), patch.count
-    correlation = 1 - patch.jumps / scatter
-    linear = float(np.sum(np.abs(patch.trend) ** 2)) / patch.spread
-    drift = linear / max((scatter - linear) / (n - 2), 1e-15 * scatter)
-    certain = correlation > max(5 / math.sqrt(entries * n), 0.05)
-    inflation = min((1 + correlation) / max(1 - correlation, 1 / n), n) if certain else 1.0
     outliers, warnings = _outliers(patch, loudest, total, entries), []
-    if (
-        drift > 1.5 * inflation * float(fdtri(entries, entries * (n - 2) / inflation, 1 - FALSE_ALARM))
-        or inflation > n / 3 > 3
-    ):
+    jumps = patch.jumps
+    for end, dt, index in zip(patch.ends, patch.end_dt, (0, n - 1), strict=True):
+        if index in outliers:  # it has one neighbour where the others have two, which would pass for correlation
+            jumps += 0.5 * dt * float(np.sum(np.abs(end - patch.mean) ** 2))
+    linear = float(np.sum(np.abs(patch.trend) ** 2)) / patch.spread
+    rest = max(scatter - linear, 1e-15 * scatter * (n - 2))
+    correlation, drift = 1 - jumps / scatter, linear * (n - 2) / rest
+    inflation, about_trend = (_inflation(each, entries, n) for each in (correlation, 1 - jumps / rest + 3 / n))
+    about_trend = min(inflation, about_trend)
+    by_chance = about_trend * float(fdtri(entries, entries * (n - 2) / about_trend, 1 - FALSE_ALARM))
+    if drift > 1.5 * by_chance or inflation > n / 3 > 3:
         warnings.append(
             f"The frames drift: their trend is {math.sqrt(drift):.3g} times what noise would give, so the estimate is "
             "of their average. Correct the drift, or solve shorter runs of frames."
         )
-    if certain:
+    if inflation > 1:
         warnings.append(
             f"The noise is correlated from frame to frame ({correlation:.2f}), so the {n} frames count as about "
             f"{n / inflation:.3g} independent ones."

@@ -110,7 +110,7 @@ def _peak(mu: float) -> float:
 
 def _exponential_peak(c: _Case) -> float:
     """Return `phi2` times the squared maximum of ``x^mu exp(-x)``. An underflow of `phi2` must not make it zero."""
-    return np.float64(c.mu / np.e) ** (2 * c.mu) * max(c.phi2, np.finfo(float).tiny)
+    return np.float64(c.mu / np.exp(1)) ** (2 * c.mu) * max(c.phi2, np.finfo(float).tiny)
 
 
 def _eq_3_12(c: _Case) -> Array:

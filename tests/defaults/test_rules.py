@@ -99,16 +99,9 @@ def setup(name):
 CASES = [(name, rule, "tikhonov") for name in SETUPS if name != "free precision" for rule in RULES]
 CASES += [("free precision", rule, "tikhonov") for rule in ("evidence", "discrepancy")]
 CASES += [(name, rule, "showalter") for name in ("fft", "direct", "free white") for rule in RULES]
-NOT_YET = {  # where quadrature is too coarse for the rule, and the matrix-free engine chooses another alpha
-    ("free power", "gcv", "tikhonov"),
-    ("free white", "gcv", "showalter"),
-    ("free white", "robust-gcv", "showalter"),
-    ("free smoothness", "quasi-optimality", "tikhonov"),
-    ("free fft", "quasi-optimality", "tikhonov"),
-}
 
 
-@pytest.mark.parametrize(("name", "rule", "method"), [case for case in CASES if case not in NOT_YET])
+@pytest.mark.parametrize(("name", "rule", "method"), CASES)
 def test_rule_meets_its_definition(name, rule, method):
     model, frame = setup(name)
     book, sampled = Textbook(model, frame, method), model.engine == "matrix-free"

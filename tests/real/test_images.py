@@ -157,3 +157,17 @@ def test_tooth_from_eighteen_angles(scan):
     assert distance(est.mean, exact) < 1e-6
     assert likeness(est.mean, reference) > 0.96
     assert est.effective_dimension == pytest.approx(3530, rel=0.02)
+
+
+@pytest.mark.parametrize("boundary", ["reflect", "zero"])
+def test_hubble_overrules_a_white_noise_that_was_given(data_dir, boundary):
+    image, psf = galaxy(data_dir, "hubble")
+    with pytest.warns(specarm.ModelWarning, match="correlated"):
+        est = specarm.solve(Convolution(psf, image.shape, boundary, center=(90, 90)), image, noise_std=4.56)
+    assert sky_std(est.mean) < 1.5 * sky_std(image)
+
+
+def test_hubble_with_the_noise_of_its_sky_raises_no_alarm(data_dir):
+    image, psf = galaxy(data_dir, "hubble")
+    sky = specarm.noise.Stationary.from_region(image[:60], image[190:])
+    assert not specarm.solve(Convolution(psf, image.shape, center=(90, 90)), image, noise_cov=sky).diagnostics.warnings
