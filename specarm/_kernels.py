@@ -134,6 +134,21 @@ def combine(target: Array, keep: float, scale: float, other: Array) -> None:
         _over_pieces(_combine, target.size, target, float(keep), float(scale), floats(other))
 
 
+def shifted_power(base: Array, shift: float, exponent: float) -> Array:
+    """Return ``(base + shift) ** exponent``. NumPy's power is quicker than numba's, so only the threads are ours."""
+    if on_gpu(base) or np.ndim(base) != 1:
+        return (base + shift) ** exponent
+    result = np.empty(base.size)
+
+    def fill(first: int, stop: int) -> None:
+        for lo in range(first * PIECE, stop * PIECE, PIECE):
+            piece = np.add(base[lo : lo + PIECE], shift, out=result[lo : lo + PIECE])
+            piece **= exponent
+
+    _over_pieces(fill, base.size, passes=8)
+    return result
+
+
 @kernel
 def _tally(cell: Array, counts: Array, coefficients: Array, power: Array) -> None:
     for i in range(cell.size):

@@ -7,6 +7,7 @@ from typing import Any
 
 from specarm._arrays import is_distributed
 from specarm._checks import positive, whole
+from specarm._kernels import shifted_power
 from specarm._operators.arrays import as_numbers
 from specarm._symmetric import as_symmetric
 from specarm._types import Array
@@ -70,9 +71,7 @@ class Smoothness(Prior):
         """Return the eigenvalues of Omega^-1 from those of minus the Laplacian."""
         if self.order is None or self.length is None:
             raise ValueError("this prior's order or length is still to be learned; give both")
-        precision = laplacian + self.length**-2
-        precision **= self.order
-        return precision
+        return shifted_power(laplacian, self.length**-2, self.order)
 
     def __repr__(self) -> str:
         order, length = (None if value is None else float(f"{value:.4g}") for value in (self.order, self.length))

@@ -114,7 +114,7 @@ class Watch:
 
     def after(self, patches: Array, dt: Array) -> "Watch":
         """Return the watch with these patches (k, ...) added."""
-        if len(dt) + len(self.waiting) < _RUN:
+        if len(dt) * (1 + len(self.waiting)) < _RUN:
             return Watch(self.settled, (*self.waiting, (patches.copy(), dt)))
         watch, run = Watch(self.patch()), _RUN * (_IN_A_LINE // patches[0].size)
         for start in range(0, len(dt), run):  # short runs stay in the cache
