@@ -131,7 +131,10 @@ class Model:
 
     @cached_property
     def on_gpu(self) -> "Model":
-        """The same model with its arrays and factorisations on the GPU. Filters turn to it when CuPy frames arrive."""
+        """The same model with its arrays and factorisations on the GPU. Filters turn to it when CuPy frames arrive.
+
+        @private
+        """
         from specarm._gpu.moving import moved
 
         if self.operator.domain.distributed:
@@ -157,7 +160,10 @@ class Model:
             raise ValueError("this operator takes real unknowns only, so the prior must be real")
 
     def whitening(self, is_complex: bool) -> Whitening:
-        """Return the noise's shape as far as the model states it, for real or complex frames."""
+        """Return the noise's shape as far as the model states it, for real or complex frames.
+
+        @private
+        """
         is_complex = is_complex or self.is_complex
         if is_complex not in self._whitenings:
             whitening = Whitening(self.operator, is_complex, self._weights, self.noise_cov, self.baseline)
@@ -165,7 +171,10 @@ class Model:
         return self._whitenings[is_complex]
 
     def engine_for(self, whitening: Whitening) -> Engine:
-        """Return the engine for this shape of noise. The last two are kept, with their factorisations."""
+        """Return the engine for this shape of noise. The last two are kept, with their factorisations.
+
+        @private
+        """
         for engine in self._engines:
             if engine.whitening.same_as(whitening):
                 return engine
@@ -175,15 +184,24 @@ class Model:
 
     @cached_property
     def prior_frame(self) -> Array:
-        """The frame that the prior mean would give, (m,); None without one."""
+        """The frame that the prior mean would give, (m,); None without one.
+
+        @private
+        """
         return None if self.prior_mean is None else self.operator._matvec(self.prior_mean)
 
     def eps_per_alpha(self, level: Array, time: float) -> Array:
-        """Return the weight of the prior against the mean frame after `time`, at alpha = 1 and this `noise_level`."""
+        """Return the weight of the prior against the mean frame after `time`, at alpha = 1 and this `noise_level`.
+
+        @private
+        """
         return level ** (2 + 2 * (self.prior.p if isinstance(self.prior, Power) else 0)) / time
 
     def require_fixed_prior(self, what: str) -> None:
-        """Raise if the prior's shape is still to be learned, naming `what` needs it fixed."""
+        """Raise if the prior's shape is still to be learned, naming `what` needs it fixed.
+
+        @private
+        """
         if self.prior.learned:
             raise ValueError(
                 f"{what} means something only beside a prior of fixed shape, and this one's is still to be learned. "
