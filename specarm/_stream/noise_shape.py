@@ -32,14 +32,19 @@ def octaves(power: Array, least: float) -> tuple[list[Array], Array, Array]:
     return edges, waves, host(along_axes(pools, power)) / waves
 
 
-def colour(patch: Patch, repeats: float) -> tuple[Banded | None, float]:
+def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None, float]:
     """Return the noise's spectrum, or None if it is white, and the number of entries that vary together.
 
     Each of the patch's cosine waves counts as `repeats` real numbers.
+    The share `evenness` of the entries carries the noise.
     """
     edges, waves, power = octaves(patch.power, 6 / (patch.count - 1))
     ratio, shape = (power / patch.power.mean()).clip(1e-8), patch.power.shape
-    surprise = repeats * waves * (ratio - 1 - np.log(ratio))
+    if (
+        evenness < 0.5
+    ):  # white noise in one part of the frame misses some long waves, and doubles others along each axis
+        ratio = np.where((waves * evenness < 16) & (ratio < 1.5 * 2 ** len(shape)), 1.0, ratio)
+    surprise = repeats * evenness * waves * (ratio - 1 - np.log(ratio))
     matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(1.4))).any()
     if waves.size < 2 or not matters or surprise.sum() < chdtri(waves.size - 1, FALSE_ALARM):
         return None, 1.0
@@ -66,14 +71,20 @@ def _with_signal(variance: Array, dof: Array, level: Array, time: Array, togethe
     seen = (dof > 0).astype(float)
     others = _box(seen, width) * width**level.ndim - seen
     around = (_box(level * seen, width) * width**level.ndim - level * seen) / others.clip(1)
-    fitted = np.ones_like(level)
+    rise = np.vdot(excess, centred) / np.vdot(dof * centred, centred)
+    brighter = 1 + rise * (centred + (around - level).clip(0))  # the variance at the higher of the two levels
+    agree = (others > 0.5) & ((level - around) ** 2 < 25 * np.maximum(brighter, _LEAST_VARIANCE) / time)
+    x, fitted = np.where(agree, around, level), np.ones_like(level)
     for round_ in range(6):
-        agree = (others > 0.5) & ((level - around) ** 2 < 16 * fitted / time)
-        x, weight = np.where(agree, around, level), dof / fitted**2
+        weight = dof / fitted**2
         x = x - np.average(x, weights=weight)
-        slope = np.vdot(weight * x, variance) / max(np.vdot(weight * x, x), 1e-300)
-        line = (np.average(variance, weights=weight) + slope * x).clip(_LEAST_VARIANCE)
+        slope = max(float(np.vdot(weight * x, variance)) / max(float(np.vdot(weight * x, x)), 1e-300), 0.0)
+        # Neighbours without a single count do not show that an entry is quieter than one count among them all.
+        least = np.maximum(slope**2 / (time * others.clip(1)), _LEAST_VARIANCE)
+        line = np.maximum(np.average(variance, weights=weight) + slope * x, least)
         fitted = line if round_ == 5 else np.sqrt(fitted * line)
+    if np.average(fitted * time * others, weights=dof * variance) < 100 * slope**2:  # too few counts to weigh by
+        return None
     return fitted if slope > 0 and fitted[dof > 0].max() > 1.3 * fitted[dof > 0].min() else None
 
 
@@ -106,7 +117,8 @@ def unevenness(variance: Array, dof: Array, level: Array, time: Array, together:
         The number of entries that vary together.
     """
     growing = _with_signal(variance, dof, level, time, together)
-    local = _by_place(variance if growing is None else variance / growing, dof, together)
+    sparse = np.average(variance == 0, weights=dof) > 0.05  # counts so rare that the scatter shows only where they fell
+    local = None if sparse else _by_place(variance if growing is None else variance / growing, dof, together)
     if growing is None:
         return local, "" if local is None else "varies over the frame"
     return growing if local is None else growing * local, "grows with the signal"

@@ -106,7 +106,7 @@ class Reading:
         independent, patch = parts / self.steadiness.inflation, self._patch
         colour, together = None, 1.0
         if patch is not None and patch.power.any() and statistics.exposure is None:
-            colour, together = noise_shape.colour(patch, independent * (self.count - 1) * self._evenness)
+            colour, together = noise_shape.colour(patch, independent * (self.count - 1), self._evenness)
         signal = (np.abs(statistics.mean) if parts == 2 else statistics.mean).reshape(grid) / level
         time = self.time if statistics.exposure is None else statistics.exposure.clip(1e-300).reshape(grid)
         relative, phrase = None, ""
@@ -114,7 +114,7 @@ class Reading:
             relative, phrase = noise_shape.unevenness(variance, independent * repeats, signal, time, together)
         if phrase := max(space.team.exchange(phrase, "the shape of the noise")):
             relative = np.ones_like(variance) if relative is None else relative
-            relative *= np.average(variance / relative, weights=repeats) if (variance * repeats).any() else 1
+            relative *= max(space.sum(repeats * variance / relative) / total, 1.0)
             self.relative_std = np.sqrt(relative)
             self._weigh(1 / self.relative_std.ravel())
         self.whitening = self.whitening.coloured(colour)
