@@ -1,6 +1,7 @@
 """The evidence's choice among candidates, and the spread of choices that it cannot rule out."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -133,8 +134,8 @@ class Verdict:
         """The greatest log evidence of any candidate."""
         return max(profile.peak for profile in self._profiles)
 
-    def mixture(self) -> list[Component]:
-        """Return the posteriors that the evidence leaves open, with weights that sum to 1."""
+    def mixture(self, most: int | None = None) -> list[Component]:
+        """Return the posteriors that the evidence leaves open, or `most` of them, with weights that sum to 1."""
         scores = [profile.log_mass + _CAUTION * profile.candidate.log_prior for profile in self._profiles]
         shares = np.exp(np.array(scores) - max(scores))
         kept = [(profile, share) for profile, share in zip(self._profiles, shares, strict=True) if share > _NEGLIGIBLE]
@@ -142,4 +143,7 @@ class Verdict:
             part for profile, share in kept for part in profile.components(share) if part.weight > _NEGLIGIBLE / 30
         ]
         total = sum(part.weight for part in parts)
+        if most and len(parts) > most:  # evenly spaced in weight
+            marks = np.searchsorted(np.cumsum([part.weight for part in parts]), total * (np.arange(most) + 0.5) / most)
+            return [replace(parts[i], weight=hits / most) for i, hits in Counter(marks.tolist()).items()]
         return [replace(part, weight=part.weight / total) for part in parts]

@@ -23,6 +23,9 @@ _PATTERNS_UP_TO = 1 << 16
 _DECISIVE = 10.0
 """The gain in log evidence by which louder noise overrules the stated one."""
 
+_FEW = 5
+"""The most posteriors over which error bars are averaged where each costs solves of its own."""
+
 _SWOLLEN, _SOBER = 100.0, 3.0
 """An estimate whose last hundredth of fit makes it 100 times as large is taken back until that factor is 3."""
 
@@ -58,7 +61,7 @@ class Choice:
     @cached_property
     def components(self) -> list[Component]:
         """The posteriors over which error bars are averaged."""
-        return self.verdict.mixture() if self.verdict else [self.best]
+        return self.verdict.mixture(None if self.engine.averages else _FEW) if self.verdict else [self.best]
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -188,7 +191,7 @@ def by_rule(reading: Reading, rule: str, share: Share, memory: Memory) -> Choice
         best = replace(best, eps=curve.best)
         warnings += (f"The rule {rule!r} is unsure of alpha: {curve.flag}.",) if curve.flag else ()
     disagreement, doubt = _disagreement(spectrum, best, share)
-    averaged = verdict if rule == "evidence" and engine.averages else None
+    averaged = verdict if rule == "evidence" and (engine.averages or len(verdict.candidates) > 1) else None
     return Choice(engine, best, level, rule, misfit, averaged, spectrum, disagreement, warnings + doubt)
 
 

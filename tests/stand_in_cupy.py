@@ -10,6 +10,7 @@ from types import ModuleType
 
 import numpy as np
 import scipy.fft
+import scipy.linalg
 import scipy.ndimage
 import scipy.sparse
 
@@ -151,6 +152,7 @@ MODULES = {
         random=_module("cupy.random", None, default_rng=Generator),
     ),
     "cupyx.scipy.fft": _module("cupyx.scipy.fft", scipy.fft),
+    "cupyx.scipy.linalg": _module("cupyx.scipy.linalg", scipy.linalg),
     "cupyx.scipy.ndimage": _module("cupyx.scipy.ndimage", scipy.ndimage),
     "cupyx.scipy.sparse": _module("cupyx.scipy.sparse", None, csr_matrix=csr_matrix),
 }

@@ -3,18 +3,29 @@
 Let G be the inverse covariance of a frame that covered the whole grid, a circulant. Filling the gaps with their most
 likely values is a system in G restricted to them (Reeves 2005). On one strip that system splits, by a Fourier transform
 along the strip, into small Toeplitz systems across it. Solving each strip exactly leaves only corners to iterate on.
+Holes in the frame are as ill-conditioned as strips, and are factorised if they are small enough.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
 import numpy as np
 
-from specarm._arrays import fft
+from specarm._arrays import fft, scipy_for
 from specarm._engines.grid import Grid
 from specarm._kernels import toeplitz_inverses
 from specarm._types import Array
+
+_DENSE_HOLES = 4096
+
+
+def _holes(masked: Array) -> Array:
+    """Return the masked entries that lie in blocks at least 3 wide, rather than in specks."""
+    for keep in (np.logical_and, np.logical_or):
+        for axis in range(masked.ndim):
+            masked = keep(masked, keep(np.roll(masked, 1, axis), np.roll(masked, -1, axis)))
+    return masked
 
 
 class Gaps:
@@ -34,8 +45,12 @@ class Gaps:
                 entries = xp.ascontiguousarray(np.moveaxis(reduce(np.add.outer, offsets), axis, 0))
                 self._strips.append((axis, np.searchsorted(margin, entries)))
         self._masked = slice(len(margin), None)
+        self._holes: Array = None
         if observed is not None:
-            self.index = np.append(margin, np.flatnonzero(grid.embed(~observed, grid.frame)))
+            masked = grid.embed(~observed, grid.frame)
+            self.index = np.append(margin, np.flatnonzero(masked))
+            holes = np.flatnonzero(_holes(masked.reshape(shape)).ravel()[masked])
+            self._holes = len(margin) + holes if 0 < len(holes) <= _DENSE_HOLES else None
         self.space = grid.space.whole(len(self.index))
         self.only_strips = observed is None
 
@@ -59,6 +74,16 @@ class Gaps:
             return waves if like.dtype.kind == "c" else waves.real
         return fft("ifftn" if like.dtype.kind == "c" else "irfftn", waves, like.shape[1:], tuple(range(1, like.ndim)))
 
+    def _on_holes(self, kernel: Array) -> Callable[[Array], Array]:
+        """Return the inverse of the circulant with this `kernel`, restricted to the holes."""
+        places = np.unravel_index(self.index[self._holes], kernel.shape)
+        matrix = kernel[tuple(np.subtract.outer(place, place) for place in places)]
+        diagonal = self.basis.xp.arange(len(matrix))
+        matrix[diagonal, diagonal] *= 1 + 1e-12
+        lower = np.linalg.cholesky(matrix)
+        solve = partial(scipy_for(kernel, "linalg").solve_triangular, lower, lower=True, check_finite=False)
+        return lambda r: solve(solve(r).conj(), trans=1).conj()
+
     def preconditioner(self, symbol: Array) -> Callable[[Array], Array]:
         """Return an approximate inverse of the circulant with this `symbol` (modes,), restricted to the gaps."""
         kernel = self.basis.inverse(symbol.astype(complex), overwrite=True).reshape(self.basis.dims)
@@ -68,10 +93,13 @@ class Gaps:
         for axis, entries in self._strips:
             lags = self._along(level * np.moveaxis(kernel, axis, 0)[: len(entries)])
             inverses.append(toeplitz_inverses(lags.reshape(len(lags), -1)))
+        on_holes = None if self._holes is None else self._on_holes(level * kernel)
 
         def apply(r: Array) -> Array:
             z = np.zeros_like(r)
             z[self._masked] = r[self._masked] / centre
+            if on_holes:
+                z[self._holes] = on_holes(r[self._holes])
             for (_, entries), inverse in zip(self._strips, inverses, strict=True):
                 strip = r.take(entries)
                 waves = self._along(strip)

@@ -26,7 +26,7 @@ def _budget(whitening: Whitening, prior: Prior) -> float:
     These are near where the engines cross in benchmarks/engines.py. A learned prior costs an SVD for each shape tried.
     """
     A = whitening.operator
-    if fills_gaps(whitening, prior) or (prior.learned and len(A.dims) > 1):
+    if fills_gaps(whitening, prior):
         return 400**3
     return 2 * 2048**3 if A.explicit and not prior.learned else 1024**3
 

@@ -14,6 +14,7 @@ from specarm._engines.iterative import DRAW_RTOL, IterativeSystem, Work
 from specarm._engines.modal import require_seen, squared
 from specarm._errors import ConvergenceError
 from specarm._krylov import Lanczos, Settings, conjugate_gradients
+from specarm._krylov.cg import Sound
 from specarm._krylov.store import Store
 from specarm._schemes import Share, euler, tikhonov
 from specarm._spectrum import Spectrum
@@ -25,6 +26,9 @@ _SHIFT = 8.0
 """Other filters are polynomials in Tikhonov's at this multiple of eps, where they converge fastest."""
 
 _QUADRATURE_STEPS = 24
+
+_DRAW_ERROR = 0.1
+"""A draw has variance 1 in every direction under B, and its squared error in all of them together stays below this."""
 
 
 class PrecisionSystem(IterativeSystem):
@@ -99,8 +103,33 @@ class PrecisionSystem(IterativeSystem):
         assert self.coordinates.grid
         return Gaps(self.coordinates.grid)
 
-    def solve(self, rhs: Array, eps: float, rtol: float, start: Array = None, enough: int | None = None) -> Array:
-        """Return the working vector B^-1 rhs."""
+    @cached_property
+    def _looseness(self) -> Array:
+        """One over `precision`. The data see a free direction, so it counts as the loosest other."""
+        return 1 / np.maximum(self.precision, self.precision[self.precision > 0].min() if self.precision.any() else 1)
+
+    def error_bound(self, r: Array, eps: float) -> float:
+        """Return ``<r, (eps P)^-1 r>``, which is at least ``<e, B e>`` for the error e that leaves the residual r."""
+        coordinates = self.coordinates
+        if coordinates.frequencies is coordinates.basis:
+            return coordinates.space.dot(r, coordinates.spread(self._looseness) * r) / eps
+        r = coordinates.frequencies.forward(r) if isinstance(self.prior, Precision) else r
+        return coordinates.space.dot(r, self._looseness * r) / eps
+
+    def solve(
+        self,
+        rhs: Array,
+        eps: float,
+        rtol: float,
+        start: Array = None,
+        enough: int | None = None,
+        sound: Sound | None = None,
+    ) -> Array:
+        """Return the working vector B^-1 rhs. By default it is `sound` once its error bound is ``sqrt(rtol)``."""
+
+        def within_prior(x: Array, r: Array, rz: float, steps: int) -> bool:
+            return self.error_bound(r, eps) <= rtol * eps * space.dot(x, self.penalty(x))
+
         known, precondition = self._preconditioned
         if known != eps:
             self._preconditioned = known, precondition = eps, self._preconditioner(eps)
@@ -114,13 +143,27 @@ class PrecisionSystem(IterativeSystem):
             rtol=rtol,
             start=start,
             enough=enough,
+            sound=sound or within_prior,
         )
 
     def working_mean(self, data: Work, eps: float, rtol: float, enough: int | None = None) -> Array:
-        """Return Tikhonov's estimate as a working vector, starting from the last one."""
-        rhs, start = self.coordinates.adjoint(self.whitening.apply(data.y)), data.memory.get("solution")
+        """Return Tikhonov's estimate as a working vector, starting from the last one.
+
+        With `enough`, it is only so good that its objective is near the least, which is what the evidence needs.
+        """
+        z, space = self.whitening.apply(data.y), self.coordinates.space
+        rhs, start = self.coordinates.adjoint(z), data.memory.get("solution")
+        power = self.whitening.space.dot(z, z) if enough else 0.0
+
+        def near_least(x: Array, r: Array, rz: float, steps: int) -> bool:
+            objective = max(power - space.dot(x, rhs + r), 1e-14 * power)
+            early = steps < (enough or 0)  # an early end may be a stall
+            return rz <= 0.003 * objective and (not early or self.error_bound(r, eps) <= 0.5 * objective)
+
         fits = start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype)
-        data.memory["solution"] = self.solve(rhs, eps, rtol, start if fits else None, enough)
+        data.memory["solution"] = self.solve(
+            rhs, eps, rtol, start if fits else None, enough, near_least if enough else None
+        )
         return data.memory["solution"]
 
     def mean(self, data: Work, eps: float, share: Share) -> Array:
@@ -184,7 +227,8 @@ class PrecisionSystem(IterativeSystem):
         else:
             white = np.sqrt(self._diagonal) * white
         coordinates.space.combine(rhs, 1, math.sqrt(eps), white)
-        return coordinates.to_unknown(self.solve(rhs, eps, DRAW_RTOL))
+        c = self.solve(rhs, eps, DRAW_RTOL, sound=lambda x, r, *_: self.error_bound(r, eps) <= _DRAW_ERROR)
+        return coordinates.to_unknown(c)
 
     def prior_product(self, w: Array) -> Array:
         coordinates, c = self.coordinates, self.coordinates.from_unknown(w)

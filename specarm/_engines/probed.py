@@ -30,7 +30,7 @@ _QUIETEST = 0.3
 """The most that one round may lower the noise's variance, as a factor."""
 
 _ENOUGH = 60
-"""The most steps of a solve within one round. The next round goes on from where it stopped."""
+"""The steps after which a rough solve will do. The next round goes on from where it stopped."""
 
 
 class PrecisionEngine(Engine):
@@ -99,7 +99,12 @@ class PrecisionEngine(Engine):
             rhs = coordinates.adjoint(space.signs(rng, system.is_complex))
             start = starts.get(count)
             starts[count] = x = system.solve(
-                rhs, eps, _PROBE_RTOL, start if start is not None and start.dtype == rhs.dtype else None, _ENOUGH
+                rhs,
+                eps,
+                _PROBE_RTOL,
+                start if start is not None and start.dtype == rhs.dtype else None,
+                _ENOUGH,
+                lambda *_: True,
             )
             penalty = eps * system.penalty(x)
             taken, spread = taken + self._by_band(rhs, x), spread + self._by_band(x, penalty)

@@ -10,6 +10,7 @@ from specarm._space import Space
 from specarm._types import Array
 
 Map = Callable[[Array], Array]
+Sound = Callable[[Array, Array, float, int], bool]
 _REORTHOGONALISE_BELOW = 2000
 
 
@@ -25,6 +26,7 @@ def conjugate_gradients(
     scale: float | None = None,
     sharp: bool = False,
     enough: int | None = None,
+    sound: Sound | None = None,
 ) -> Array:
     """Solve ``apply(x) = rhs`` for a positive definite map, to an error of about ``rtol * scale``.
 
@@ -44,6 +46,9 @@ def conjugate_gradients(
         Whether the preconditioner is so close that the last step alone measures the error.
     enough : int, optional
         Return after this many steps, converged or not.
+    sound : callable, optional
+        A further test that must pass, of x, the residual r, ``<r, precondition(r)>`` and the number of steps. Steps can
+        stall before they find a direction that `apply` hardly sees, and only an error bound tells that from the end.
     """
     x, r = rhs * 0, rhs.copy()
     z = precondition(r) if precondition else r
@@ -87,7 +92,8 @@ def conjugate_gradients(
         else:
             window = (moved[-1] - moved[max(steps - max(2, steps // 5), 0)]) / size
             error = max(window, math.sqrt(max(rz, 0) / reference))
-        if error <= rtol or (steps == space.size if kept else steps == enough):
+        done = error <= rtol or (enough is not None and steps >= enough and not kept)
+        if (done and (sound is None or sound(x, r, rz, steps))) or (kept and steps == space.size):
             break
         settings.check("conjugate gradients", steps, error)
         space.combine(direction, rz / previous, 1, z)

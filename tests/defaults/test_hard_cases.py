@@ -4,7 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.sparse.linalg
+from reference_solution import distance
 
 import specarm
 from specarm import priors, problems, solve
@@ -92,3 +94,51 @@ def test_estimates_can_be_sent_to_another_process():
     problem = problems.blur(16, 1.0, "periodic")
     est = solve(problem.operator, problem.frames(3, 0.01, rng=0))
     np.testing.assert_allclose(pickle.loads(pickle.dumps(est)).std(), est.std(), rtol=1e-12)
+
+
+def smooth_field(shape):
+    field = scipy.ndimage.gaussian_filter(np.random.default_rng(1).normal(size=shape), 3)
+    return field / field.std()
+
+
+def noisy(frame, std, count):
+    return frame + std * np.random.default_rng(0).normal(size=(count, *frame.shape))
+
+
+PSF = np.outer(*[[1, 4, 6, 4, 1]] * 2) / 256
+SAMPLES = specarm.as_operator(np.eye(400)[np.random.default_rng(0).choice(400, 60, replace=False)], (20, 20))
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.3, 1])
+def test_rare_counts_on_a_dark_ground_keep_their_flux(rate):
+    A = specarm.Convolution(PSF, (48, 48))
+    truth = rate * scipy.ndimage.gaussian_filter(np.pad(np.ones((16, 16)), 18), 2)
+    est = solve(A, np.random.default_rng(0).poisson((A @ truth).clip(0), (5, 48, 48)))
+    flux, error = est.functional(np.ones((48, 48)))
+    assert abs(flux - truth.sum()) < 3 * error < truth.sum()
+
+
+@pytest.mark.parametrize("case", ["null space", "baseline", "hole"])
+def test_conjugate_gradients_find_what_the_data_hardly_see(case):
+    A = SAMPLES if case == "null space" else specarm.Convolution(PSF, (16, 18))
+    options = {
+        "null space": {"noise_std": 1e-5},
+        "baseline": {"noise_std": 0.02, "baseline": np.ones(16 * 18)},
+        "hole": {"noise_std": 1e-4, "mask": np.pad(np.ones((8, 10), bool), 4)},
+    }[case]
+    y = noisy(A @ smooth_field(A.dims), options["noise_std"], 1)
+    free, exact = (
+        solve(A, y, 1.0, prior=priors.Smoothness(3, 6), engine=engine, **options)
+        for engine in ("matrix-free", "spectral")
+    )
+    assert distance(free.mean, exact.mean) < 1e-4
+    assert distance(free.std(), exact.std()) < 0.2
+
+
+@pytest.mark.parametrize(("offset", "std"), [(1000, 0.02), (0, 1e-5)])
+def test_a_rough_solve_is_not_taken_for_model_error(offset, std):
+    A = specarm.as_operator(specarm.Convolution(PSF, (24, 24), "zero").todense(), (24, 24), (24, 24))
+    truth = offset + smooth_field(A.dims)
+    free, exact = (solve(A, noisy(A @ truth, std, 4), engine=engine) for engine in ("matrix-free", "spectral"))
+    assert not free.diagnostics.warnings
+    assert distance(free.mean, truth) < 1.5 * distance(exact.mean, truth)

@@ -148,6 +148,11 @@ def test_merging_and_a_bad_frame(cupy):
     assert distance(fetched(cupy, here.merge(there).estimate().mean), specarm.solve(model, frames).mean) < 1e-6
 
 
+def test_a_hole_in_the_frame(cupy):
+    A, frames = blurred("unknown", 2)
+    compare(cupy, Model(A, mask=np.pad(np.ones((8, 8), bool), 16)), frames, 1e-4, std_tolerance=0.02)
+
+
 def test_products_follow_their_argument(cupy):
     A, frames = blurred("reflect", 1)
     assert distance(fetched(cupy, A @ cupy.asarray(frames[0])), A @ frames[0]) < 1e-12

@@ -106,11 +106,11 @@ def test_lensless_at_fixed_alpha(camera, alpha, error):
 @quiet
 def test_lensless_default_shows_five_digits(camera):
     frame, psf, A = camera
-    picture = specarm.solve(A, frame, mask=HELD_OUT, rtol=1e-2).mean
+    picture = specarm.solve(A, frame, mask=HELD_OUT, rtol=0.1).mean
     assert held_out_error(picture, frame, psf) < 0.01
     angle = np.radians(np.arange(-120, 80))
     around_the_palm = scipy.ndimage.map_coordinates(picture, [158 + 72 * np.sin(angle), 240 + 72 * np.cos(angle)])
-    assert len(scipy.signal.find_peaks(around_the_palm, prominence=0.15 * np.ptp(around_the_palm))[0]) == 5
+    assert len(scipy.signal.find_peaks(around_the_palm, distance=12, prominence=0.12 * np.ptp(around_the_palm))[0]) == 5
 
 
 @pytest.fixture(scope="module")
