@@ -21,7 +21,7 @@ def is_instance(thing: Any, module: str, name: str) -> bool:
 
 def on_gpu(thing: Any) -> bool:
     """Say whether `thing` is a CuPy array."""
-    return is_instance(thing, "cupy", "ndarray")
+    return type(thing) is not np.ndarray and is_instance(thing, "cupy", "ndarray")
 
 
 def is_distributed(thing: Any) -> bool:

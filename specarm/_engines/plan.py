@@ -28,6 +28,8 @@ def _budget(whitening: Whitening, prior: Prior) -> float:
     A = whitening.operator
     if fills_gaps(whitening, prior):
         return 400**3
+    if prior.learned and len(A.dims) > 1:
+        return 640**3
     return 2 * 2048**3 if A.explicit and not prior.learned else 1024**3
 
 

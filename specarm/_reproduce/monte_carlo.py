@@ -8,7 +8,7 @@ from specarm._kernels import relax
 from specarm._schemes import STEPS
 from specarm._types import Array
 
-_BLOCK = 6000  # entries of state that are taken through all steps together, so that they stay in cache
+_BLOCK = 12000  # entries of state that are taken through all steps together, so that they stay in cache
 
 
 @dataclass(frozen=True)
