@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Parallel workers inherit this. Several BLAS threads each would spin against each other and double the time.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile("specarm", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("specarm")
 
