@@ -86,13 +86,18 @@ class Space:
         """Return their average."""
         return self.sum(x) / float(self.total(x.size))
 
+    @staticmethod
+    def _own_dot(a: Array, b: Array) -> Any:
+        dtype = np.result_type(a.dtype, b.dtype)  # the kernel takes one type, and checks no bounds
+        return _kernels.dot(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
+
     def pending_dot(self, a: Array, b: Array) -> Any:
         """Return ``Re <a, b>`` as a number that `combine` takes. On a GPU, the host does not wait for it."""
-        return self.total(_kernels.dot(a, b))
+        return self.total(self._own_dot(a, b))
 
     def dots(self, *pairs: tuple[Array, Array], pending: tuple[Any, ...] = ()) -> list[float]:
         """Return several inner products and then the `pending` numbers, for one wait or one message."""
-        return [*map(float, self.total(np.array([_kernels.dot(a, b) for a, b in pairs]))), *pending]
+        return [*map(float, self.total(np.array([self._own_dot(a, b) for a, b in pairs]))), *pending]
 
     def dot(self, a: Array, b: Array) -> float:
         """Return ``Re <a, b>``."""
@@ -104,7 +109,9 @@ class Space:
 
     def combine(self, target: Array, keep: float, scale: Any, other: Array) -> None:
         """Set ``target = keep * target + scale * other`` in place."""
-        _kernels.combine(target, keep, scale, other.astype(np.result_type(target.dtype, other.dtype), copy=False))
+        if not np.can_cast(other.dtype, target.dtype):
+            raise TypeError(f"a vector of {other.dtype} cannot be added in place to one of {target.dtype}")
+        _kernels.combine(target, keep, scale, other.astype(target.dtype, copy=False))
 
     def qr(self, columns: Array) -> tuple[Array, Array]:
         """Return orthonormal vectors Q, as columns, and a small matrix R on the host with ``Q R = columns``."""
@@ -126,11 +133,8 @@ class Space:
         """Draw a vector that is the same however it is split among processes or threads."""
         if self.size <= RUN:
             return self.part(draw(rng, self.size))
-        seed, vector, (start, stop) = (
-            int(rng.integers(1 << 62)),
-            self.zeros(is_complex),
-            self.held.indices(self.size)[:2],
-        )
+        seed, vector = int(rng.integers(1 << 62)), self.zeros(is_complex)
+        start, stop = self.held.start, self.held.stop
 
         def fill(first: int, last: int) -> None:
             for run in range(start // RUN + first, start // RUN + last):

@@ -5,7 +5,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from specarm import _kernels
 from specarm._arrays import on_gpu
 from specarm._space import RUN, Draw, Space
 from specarm._types import Array
@@ -30,7 +29,7 @@ class GpuSpace(Space):
         return cupy.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
 
     def dots(self, *pairs: tuple[Array, Array], pending: tuple[Any, ...] = ()) -> list[float]:
-        return cupy.stack([*(_kernels.dot(a, b) for a, b in pairs), *pending]).get().tolist()
+        return cupy.stack([*(self._own_dot(a, b) for a, b in pairs), *pending]).get().tolist()
 
     def _random(self, rng: np.random.Generator, draw: Draw, is_complex: bool) -> Array:
         if self.size <= RUN:
