@@ -201,11 +201,10 @@ class DenseEngine(Engine):
     def _generalised(self, prior: Prior) -> DenseSystem:
         if prior not in self._systems:
             root = factor(prior, self.grid, None)
-            span, image = (
-                self._reduced
-                if self.prior.learned
-                else (None, self.grid.times(self.matrix) if self.grid else self.matrix @ root.vectors)
-            )
+            if self.prior.learned:
+                span, image = self._reduced
+            else:
+                span, image = None, self.grid.times(self.matrix) if self.grid else self.matrix @ root.vectors
             self._systems[prior] = DenseSystem(span, image, root, self.whitening, prior, self.settings)
         return self._systems[prior]
 

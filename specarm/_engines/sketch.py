@@ -4,6 +4,8 @@ All signal then lies in a small random subspace of the frames (Halko, Martinsson
 of every prior is exact. The rest of the frame is noise.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from specarm._arrays import host
@@ -28,13 +30,17 @@ class Sketch:
         longest = max(coordinates.space.size, whitening.space.share)
         self.ranks = [rank for rank in _RANKS if rank * longest <= _MOST_ENTRIES]
 
+    @cached_property
+    def _root(self) -> Array:
+        """The standard deviations of the mildly smooth prior that the vectors are drawn from."""
+        basis = self._coordinates.basis
+        return self._coordinates.spread(Smoothness(1, max(basis.dims)).precision(basis.laplacian) ** -0.5)
+
     def _extend(self, draws: int) -> int:
         """Return the number of independent vectors among the first `draws`."""
         coordinates, space = self._coordinates, self._whitening.space
-        laplacian = coordinates.basis.laplacian
-        root = coordinates.spread(Smoothness(1, max(coordinates.basis.dims)).precision(laplacian) ** -0.5)
         while len(self._drawn) <= draws:
-            z = coordinates.forward(root * coordinates.white(self._rng))
+            z = coordinates.forward(self._root * coordinates.white(self._rng))
             before = space.norm(z)
             for _ in range(2 if self._rows else 0):
                 z = z - self._basis.combine(self._basis.coefficients(z))

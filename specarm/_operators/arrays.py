@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._arrays import host, on_gpu, xp_of
+from specarm._arrays import frozen, host, on_gpu, xp_of
 from specarm._space import Space
 from specarm._types import Array
 
@@ -37,9 +37,7 @@ def as_numbers(thing: Any, name: str, *, private: bool = False, in_place: bool =
     if not np.isfinite(array).all():
         where = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
         raise ValueError(f"{name} must be finite, but holds {array[where]} at index {where}")
-    if private:
-        array.flags.writeable = False
-    return array
+    return frozen(array) if private else array
 
 
 def as_grid(dims: Any, name: str) -> tuple[int, ...]:

@@ -40,9 +40,8 @@ def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None
     """
     edges, waves, power = octaves(patch.power, 6 / (patch.count - 1))
     ratio, shape = (power / patch.power.mean()).clip(1e-8), patch.power.shape
-    if (
-        evenness < 0.5
-    ):  # white noise in one part of the frame misses some long waves, and doubles others along each axis
+    # White noise in one part of the frame misses some long waves, and doubles others along each axis.
+    if evenness < 0.5:
         ratio = np.where((waves * evenness < 16) & (ratio < 1.5 * 2 ** len(shape)), 1.0, ratio)
     surprise = repeats * evenness * waves * (ratio - 1 - np.log(ratio))
     matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(1.4))).any()
