@@ -27,6 +27,7 @@ class Prior:
     """
 
     learned = False
+    _code: int  # stands for the class in checkpoints, so it must never change
 
     def __init__(self, mean: Any = None) -> None:
         self.mean: Array = mean
@@ -53,6 +54,8 @@ class Smoothness(Prior):
     The Laplacian has unit spacing and reflecting edges. With a periodic `Convolution` it is periodic, and with an
     unknown boundary the field goes on past the scene.
     """
+
+    _code = 0
 
     def __init__(
         self, order: float | None = None, length: float | None = None, mean: Any = None, *, margin: int = 0
@@ -89,6 +92,8 @@ class Power(Prior):
         The default is 0.
     """
 
+    _code = 1
+
     def __init__(self, p: float = 0.0, mean: Any = None) -> None:
         super().__init__(mean)
         self.p = positive(p, "p", zero=True)
@@ -107,6 +112,8 @@ class Covariance(Prior):
     mean : float or array_like, optional
         The default is 0.
     """
+
+    _code = 2
 
     def __init__(self, C: Any, mean: Any = None) -> None:
         super().__init__(mean)
@@ -127,6 +134,8 @@ class Precision(Prior):
     mean : float or array_like, optional
         The default is 0.
     """
+
+    _code = 3
 
     def __init__(self, P: Any, mean: Any = None) -> None:
         super().__init__(mean)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from specarm._files.stacks import Stack
 from specarm._files.stored import FileError
 
 Stamp = tuple[int, int]
+_KEYS = ("path", "selection", "size", "mtime_ns", "first", "last", "taken", "total")  # stored names of Entry's fields
 
 
 def stamp_of(source: Source) -> Stamp:
@@ -46,13 +47,13 @@ class Ledger:
         self._by_place: dict[tuple[str, str], Entry] = {}
         self._by_trait: defaultdict[tuple[str, object], list[Entry]] = defaultdict(list)
         for fields in json.loads(text):
-            self._file(Entry(**fields))
+            self._file(Entry(*(fields[key] for key in _KEYS)))
 
     def __len__(self) -> int:
         return len(self._by_place)
 
     def __str__(self) -> str:
-        return json.dumps([asdict(entry) for entry in self._by_place.values()])
+        return json.dumps([dict(zip(_KEYS, astuple(entry), strict=True)) for entry in self._by_place.values()])
 
     def __contains__(self, source: Source) -> bool:
         return _place(source) in self._by_place

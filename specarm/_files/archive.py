@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,10 @@ import numpy as np
 from specarm._files.atomic import File, replacing
 
 _KIND, _VERSION = "specarm_kind", "specarm_version"
+
+Entries = dict[str, np.ndarray]
+Versions = Mapping[int, Callable[[Entries], Entries]]
+"""Each version that was ever released, with the function that turns its entries into those of the newest."""
 
 
 def write_archive(file: File, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
@@ -28,8 +32,8 @@ def write_archive(file: File, kind: str, version: int, arrays: Mapping[str, Any]
                 np.lib.format.write_array(member, value, allow_pickle=False)
 
 
-def read_archive(file: File, kind: str) -> tuple[int, dict[str, np.ndarray]]:
-    """Return the version and the entries of an archive of this `kind`. Numbers and text come back as 0-d arrays.
+def read_archive(file: File, kind: str, versions: Versions) -> Entries:
+    """Return the entries of an archive of this `kind`, in the newest form. Numbers and text are 0-d arrays.
 
     Nothing is unpickled. A cut or foreign file, or one of another kind, raises ValueError.
     """
@@ -45,4 +49,7 @@ def read_archive(file: File, kind: str) -> tuple[int, dict[str, np.ndarray]]:
     found = str(entries.pop(_KIND))
     if found != kind:
         raise ValueError(f"{name}: a checkpoint of kind {found!r}, where {kind!r} is needed")
-    return int(entries.pop(_VERSION)), entries
+    version = int(entries.pop(_VERSION))
+    if version not in versions:
+        raise ValueError(f"{name}: format version {version}, but this specarm reads up to {max(versions)}; upgrade it")
+    return versions[version](entries)

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from specarm._arrays import host
-from specarm._files.archive import read_archive, write_archive
+from specarm._files.archive import Versions, read_archive, write_archive
 from specarm._files.atomic import File
 from specarm._model import Model
 from specarm._stream.base import StreamFilter
@@ -19,12 +18,15 @@ from specarm._stream.stationary import StationaryARM
 from specarm._stream.statistics import Statistics
 from specarm._types import Array
 
-KIND, VERSION = "filter", 1
+VERSIONS: Versions = {1: dict}
+_PATCH = ("count", "time", "mean", "power", "jumps", "ends", "end_dt", "middle", "spread", "trend")
+"""The stored names of the fields of `Patch`, in their order."""
 
 
-def _statistics_entries(statistics: Statistics) -> dict[str, Any]:
-    entries = {name: getattr(statistics, name) for name in ("count", "time", "mean", "scatter", "exposure", "repeats")}
-    return entries | {"loudest": np.reshape(statistics.loudest, (-1, 2))}
+def _statistics_entries(frames: Statistics) -> dict[str, Any]:
+    entries = {"count": frames.count, "time": frames.time, "mean": frames.mean, "scatter": frames.scatter}
+    entries |= {"exposure": frames.exposure, "repeats": frames.repeats}
+    return entries | {"loudest": np.reshape(frames.loudest, (-1, 2))}
 
 
 def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
@@ -34,7 +36,7 @@ def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
     groups = {
         "model": fingerprint(stream.model),
         "frames": _statistics_entries(stream._statistics),
-        "patch": vars(patch) if patch else {},
+        "patch": dict(zip(_PATCH, vars(patch).values(), strict=True)) if patch else {},
         "stationary": stream._state(),
     }
     entries = {
@@ -47,7 +49,8 @@ def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
     if len(set(team.exchange(os.path.abspath(file), "the checkpoint's name"))) < team.size:
         raise ValueError("each rank saves its own part, so give each its own file, such as f'state-{rank}.npz'")
     with team.agreed():
-        write_archive(file, KIND, VERSION, entries | {f"extra/{name}": host(value) for name, value in extra.items()})
+        entries |= {f"extra/{name}": host(value) for name, value in extra.items()}
+        write_archive(file, "filter", max(VERSIONS), entries)
 
 
 def _require(group: dict[str, Array], prefix: str, **shapes: tuple[int, ...]) -> None:
@@ -70,9 +73,7 @@ def _read_statistics(model: Model, frames: dict[str, Array], patch: dict[str, Ar
     statistics.exposure, statistics.repeats = frames.get("exposure"), frames.get("repeats")
     statistics.loudest = tuple((float(energy), int(index)) for energy, index in frames["loudest"])
     if patch:
-        statistics.watch = Watch(
-            Patch(*(patch[f.name] if patch[f.name].ndim else patch[f.name].item() for f in fields(Patch)))
-        )
+        statistics.watch = Watch(Patch(*(patch[key] if patch[key].ndim else patch[key].item() for key in _PATCH)))
     elif statistics.count:
         statistics.watch = None
     return statistics
@@ -105,11 +106,7 @@ def load(file: File, model: Model) -> Any:
 
 
 def _read(file: File, model: Model, ours: Fingerprint) -> tuple[StreamFilter, dict[str, Array]]:
-    name, (version, entries) = os.fspath(file), read_archive(file, KIND)
-    if version != VERSION:
-        raise ValueError(
-            f"{name}: the checkpoint has format version {version}, and this specarm reads {VERSION}; upgrade it"
-        )
+    name, entries = os.fspath(file), read_archive(file, "filter", VERSIONS)
 
     def group(prefix: str) -> dict[str, Array]:
         return {key.partition("/")[2]: value for key, value in entries.items() if key.partition("/")[0] == prefix}

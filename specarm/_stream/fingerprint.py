@@ -43,7 +43,7 @@ def fingerprint(model: Model) -> Fingerprint:
         "grid": np.array([len(A.dims), *A.dims, *A.dimsd]),
         "operator": _digest(A),
         "noise": _digest(cov.autocovariance if isinstance(cov, Stationary) else cov or model.noise_std),
-        "kind of prior": np.array([(Smoothness, Power, Covariance, Precision).index(type(prior))]),
+        "kind of prior": np.array([prior._code]),
         "prior": _digest(prior.p if isinstance(prior, Power) else shape),
         "prior mean": _digest(model.prior_mean),
         "baseline": _digest(model.baseline),

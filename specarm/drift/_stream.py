@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from specarm._checks import positive
 from specarm._errors import ModelWarning
-from specarm._files.archive import read_archive, write_archive
+from specarm._files.archive import Versions, read_archive, write_archive
 from specarm._files.atomic import File
 from specarm._types import Array
 from specarm.drift import _input
@@ -17,7 +17,8 @@ from specarm.drift._estimate import Estimate
 from specarm.drift._infer import infer
 from specarm.drift._tally import MEMORY, Tally
 
-_KIND, _VERSION = "drift", 1
+_VERSIONS: Versions = {1: dict}
+_TALLY, _PATH = ("grid", "ends", "totals"), ("samples", "last", "clock", "trail", "opening")  # stored names, by field
 _EXTRA = "extra_"
 _BLOCK = 1 << 15
 _OPENING = 101
@@ -152,14 +153,12 @@ class Stream:
         ``self.extra``, and comes back there.
         """
         notes = {_EXTRA + name: value for name, value in (self.extra if extra is None else extra).items()}
-        write_archive(file, _KIND, _VERSION, self._entries() | notes)
+        write_archive(file, "drift", max(_VERSIONS), self._entries() | notes)
 
     @classmethod
     def load(cls, file: File) -> "Stream":
         """Read a stream that `save` wrote. Nothing is unpickled."""
-        version, entries = read_archive(file, _KIND)
-        if version != _VERSION:
-            raise ValueError(f"{file}: format version {version}, but this specarm reads {_VERSION}; upgrade specarm")
+        entries = read_archive(file, "drift", _VERSIONS)
         stored: dict[str, Any] = {}
         for name, value in cls()._entries().items():
             blank, entry = np.asarray(value), entries.get(name)
@@ -168,8 +167,8 @@ class Stream:
             stored[name] = entry.astype(blank.dtype, order="C") if entry.ndim else entry.item()
         max_dt = None if np.isnan(stored["max_dt"]) else stored["max_dt"]
         stream = cls(stored["period"], wrapped=stored["wrapped"], max_dt=max_dt)
-        stream._tally = Tally(*(stored[item.name] for item in fields(Tally)))
-        stream._path = _OpenPath(*(stored[item.name] for item in fields(_OpenPath)))
+        stream._tally = Tally(*(stored[key] for key in _TALLY))
+        stream._path = _OpenPath(*(stored[key] for key in _PATH))
         stream._extent = stored["extent"]
         for name, entry in entries.items():
             if name.startswith(_EXTRA):
@@ -178,7 +177,8 @@ class Stream:
 
     def _entries(self) -> dict[str, Any]:
         settings = {"period": self._period, "wrapped": self._wrapped, "max_dt": self._max_dt or np.nan}
-        return settings | asdict(self._tally) | asdict(self._path) | {"extent": self._extent}
+        values = (*vars(self._tally).values(), *vars(self._path).values(), self._extent)
+        return settings | dict(zip((*_TALLY, *_PATH, "extent"), values, strict=True))
 
     def _widen(self, low: float, high: float) -> None:
         self._extent = np.array([np.fmin(self._extent[0], low), np.fmax(self._extent[1], high)])

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -54,6 +55,21 @@ def test_resuming_takes_only_what_is_new_wherever_the_files_went(cli, scans):
     np.save("copy/c.npy", scans.frames[8:])
     assert "not counted again" in " ".join(cli.ok(f"solve copy {OPTIONS}")["notes"])
     assert_holds(scans.frames)
+
+
+def test_a_state_of_version_1_goes_on_and_knows_its_files(cli):
+    """Version 0.2.0 wrote the stored state from a.npy and b.npy, in another folder. Never replace it."""
+    frames = np.sin(np.arange(48.0) ** 2).reshape(6, 8)
+    for name, values in {"a": frames[:3], "b": frames[3:4], "c": frames[4:], "psf": [0.25, 0.5, 0.25]}.items():
+        np.save(f"{name}.npy", values)
+    with np.load(Path(__file__).with_name("solve-v1.state")) as stored:
+        np.testing.assert_allclose(stored["frames/mean"], frames[:4].mean(axis=0))
+        ledger = json.loads(stored["extra/ledger"].item())
+    shutil.copy(Path(__file__).with_name("solve-v1.state"), "run.state")
+    cli.ok("solve a.npy b.npy c.npy --psf psf.npy -o out.npz --state run.state")
+    assert_holds(frames)
+    with np.load("run.state") as written:
+        assert json.loads(written["extra/ledger"].item())[0].keys() == ledger[0].keys()
 
 
 def test_equal_frames_in_different_files_all_count(cli, scans):

@@ -126,7 +126,7 @@ def test_other_files_are_refused(tmp_path):
     file = tmp_path / "state"
     drift.Stream().save(file)
     assert drift.Stream.load(file).steps == 0
-    entries = read_archive(file, "drift")[1]
+    entries = read_archive(file, "drift", {1: dict})
     for version, change, message in ((2, {}, "version 2"), (1, {"grid": np.zeros((4, 8))}, "'grid'")):
         write_archive(file, "drift", version, entries | change)
         with pytest.raises(ValueError, match=message):

@@ -7,9 +7,9 @@ from specarm._files.atomic import remove_partials, replacing
 
 def test_round_trip_under_the_name_given(tmp_path):
     write_archive(tmp_path / "run.state", "filter", 3, {"mean": np.arange(4.0), "file": "Größe", "time": 2.5})
-    version, entries = read_archive(tmp_path / "run.state", "filter")
+    entries = read_archive(tmp_path / "run.state", "filter", {3: dict})
     assert [p.name for p in tmp_path.iterdir()] == ["run.state"]
-    assert (version, str(entries["file"]), float(entries["time"])) == (3, "Größe", 2.5)
+    assert (str(entries["file"]), float(entries["time"])) == ("Größe", 2.5)
     np.testing.assert_array_equal(np.load(tmp_path / "run.state")["mean"], [0, 1, 2, 3])
 
 
@@ -20,7 +20,7 @@ def test_every_cut_is_refused_by_name(tmp_path):
     for size in range(0, len(whole), 37):
         file.write_bytes(whole[:size])
         with pytest.raises(ValueError, match=r"run\.state: not a specarm checkpoint"):
-            read_archive(file, "filter")
+            read_archive(file, "filter", {1: dict})
 
 
 def test_foreign_files_are_refused(tmp_path):
@@ -29,7 +29,16 @@ def test_foreign_files_are_refused(tmp_path):
     write_archive(tmp_path / "drift.npz", "drift", 1, {})
     for name, cause in [("other", "not a specarm"), ("objects", "allow_pickle=False"), ("drift", "kind 'drift'")]:
         with pytest.raises(ValueError, match=f"{name}.npz.*{cause}"):
-            read_archive(tmp_path / f"{name}.npz", "filter")
+            read_archive(tmp_path / f"{name}.npz", "filter", {1: dict})
+
+
+def test_an_older_version_is_upgraded_and_a_newer_one_refused(tmp_path):
+    versions = {1: lambda entries: {"mean": entries["sum"] / 2}, 2: dict}
+    for version, entries in [(1, {"sum": 6}), (2, {"mean": 3}), (3, {})]:
+        write_archive(tmp_path / f"v{version}", "filter", version, entries)
+    assert [read_archive(tmp_path / name, "filter", versions) for name in ("v1", "v2")] == [{"mean": 3}] * 2
+    with pytest.raises(ValueError, match=r"version 3.*up to 2"):
+        read_archive(tmp_path / "v3", "filter", versions)
 
 
 def test_objects_are_not_saved(tmp_path):
