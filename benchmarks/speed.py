@@ -116,7 +116,7 @@ def intake(stacked):
 def deconvolution(boundary):
     from skimage.restoration import unsupervised_wiener
 
-    from specarm._engines.gaps import Gaps
+    from specarm._solvers.gaps import Gaps
 
     psf, scene, part = gaussian(), photograph(), (slice(190, 190 + SIDE),) * 2
     truth, noise = scene[part], 0.01 * np.random.default_rng(0).standard_normal((SIDE, SIDE))

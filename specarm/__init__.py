@@ -7,11 +7,10 @@ import importlib
 from types import ModuleType
 
 from specarm import noise, priors
-from specarm._diagnostics import Diagnostics
+from specarm._backend.threads import get_threads, set_threads
 from specarm._errors import ConvergenceError, ModelWarning
-from specarm._estimate import Estimate
+from specarm._learning.alpha_rules import RULES, Curve
 from specarm._model import Model
-from specarm._nonnegative import nonnegative
 from specarm._operators import (
     SVD,
     Convolution,
@@ -23,11 +22,12 @@ from specarm._operators import (
     as_operator,
     from_svd,
 )
-from specarm._rules import RULES, Curve
+from specarm._results.diagnostics import Diagnostics
+from specarm._results.estimate import Estimate
+from specarm._results.nonnegative import nonnegative
 from specarm._stream.checkpoint import load
 from specarm._stream.nonstationary import NonStationaryARM, solve
 from specarm._stream.stationary import StationaryARM
-from specarm._threads import get_threads, set_threads
 
 __all__ = [
     "RULES",

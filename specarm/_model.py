@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from specarm._arrays import frozen, host
+from specarm._backend.arrays import frozen, host
 from specarm._checks import flat_on_grid, one_of, positive, whole
-from specarm._engines.contract import Engine
-from specarm._engines.dense import factor
-from specarm._engines.grid import Grid
-from specarm._engines.plan import ENGINES, plan, require_dense
 from specarm._krylov.settings import MAXITER, Settings
+from specarm._least_squares.whitening import Whitened, Whitening
 from specarm._model_parts import acting_on, checked_baseline, checked_mask, checked_mean, checked_prior, rms_diagonal
 from specarm._operators import Diagonal, Operator, as_operator
-from specarm._symmetric import as_symmetric
+from specarm._operators.grid import Grid
+from specarm._operators.symmetric import as_symmetric
+from specarm._solvers.choose import ENGINES, plan, require_dense
+from specarm._solvers.contract import SolverFamily
+from specarm._solvers.dense import factor
 from specarm._types import Array
-from specarm._whitening import Whitened, Whitening
 from specarm.noise import Stationary
 from specarm.priors import Power, Prior, Smoothness
 
@@ -73,7 +73,7 @@ class Model:
         self.engine = one_of(engine, ENGINES, "engine")
         if not positive(rtol, "rtol") < 1:
             raise ValueError(f"rtol must be below 1; got {rtol!r}")
-        progress = progress if A.domain.team.rank == 0 else None
+        progress = progress if A.domain.comm.rank == 0 else None
         self.settings = Settings(float(rtol), MAXITER if maxiter is None else whole(maxiter, "maxiter"), progress)
         self.prior = checked_prior(Smoothness() if prior is None else prior, A)
         self.prior_mean = checked_mean(self.prior.mean, A)
@@ -82,7 +82,7 @@ class Model:
         self._read_noise(noise_std, noise_cov)
         if engine == "direct":
             require_dense(A, self.prior, engine)
-        self._engines: tuple[Engine, ...] = ()
+        self._engines: tuple[SolverFamily, ...] = ()
         self._whitenings: dict[bool, Whitening] = {}
         self._check_types()
         self.whitening(False).dof  # noqa: B018 (raises now if nothing is left to fit)
@@ -124,7 +124,7 @@ class Model:
         if space.total((~(np.isfinite(std[used]) & (std[used] > 0))).any()):
             raise ValueError("noise_std must be positive and finite at every entry; use mask= for entries to ignore")
         self.noise_std = frozen(std.reshape(grid))
-        self.noise_level = min(space.team.exchange(float(std[used].min(initial=np.inf)), "noise_std"))
+        self.noise_level = min(space.comm.exchange(float(std[used].min(initial=np.inf)), "noise_std"))
         if space.total((std[used] > self.noise_level).any()):
             self._weights = np.divide(self.noise_level, std, out=np.zeros(std.size), where=used)
 
@@ -134,7 +134,7 @@ class Model:
 
         @private
         """
-        from specarm._gpu.moving import moved
+        from specarm._backend.gpu_space import moved
 
         if self.operator.domain.distributed:
             raise TypeError("an MPILinearOperator takes frames on the host only, and not CuPy arrays")
@@ -169,7 +169,7 @@ class Model:
             self._whitenings[is_complex] = whitening
         return self._whitenings[is_complex]
 
-    def engine_for(self, whitening: Whitening) -> Engine:
+    def engine_for(self, whitening: Whitening) -> SolverFamily:
         """Return the engine for this shape of noise. The last two are kept, with their factorisations.
 
         @private

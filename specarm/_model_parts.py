@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend.space import Space
 from specarm._checks import flat_on_grid
 from specarm._operators import Diagonal, Operator
 from specarm._operators.arrays import as_numbers
-from specarm._space import Space
 from specarm._types import Array
 from specarm.priors import Covariance, Power, Precision, Prior, Smoothness
 
@@ -36,7 +36,7 @@ def acting_on(space: Space, operator: Operator, name: str, need: str) -> Operato
     if own.size != space.size:
         raise ValueError(f"{name} has shape {(own.size, own.size)}, but {need}")
     if space.scattered and isinstance(operator, Diagonal):
-        from specarm._mpi import distributed_diagonal
+        from specarm._operators.mpi import distributed_diagonal
 
         return distributed_diagonal(space.give(space.take(own.give(operator.values.ravel()), name)))
     if own.scattered != space.scattered or space.total(own.held != space.held):
@@ -49,7 +49,7 @@ def checked_mean(mean: Array, A: Operator) -> Array:
     if mean is None:
         return None
     mean = A.domain.take(mean, "the prior's mean")
-    with A.domain.team.agreed():
+    with A.domain.comm.agreed():
         mean = as_numbers(mean, "the prior's mean")
     if mean.ndim == 0:
         return np.full(A.shape[1], mean.item())
@@ -76,7 +76,7 @@ def checked_mask(mask: Any, A: Operator) -> Array:
 def checked_baseline(baseline: Any, A: Operator) -> Array:
     """Return a copy of the baseline's columns, (m, k)."""
     baseline = A.codomain.take(baseline, "baseline", columns=True)
-    with A.codomain.team.agreed():
+    with A.codomain.comm.agreed():
         columns = as_numbers(baseline, "baseline", private=True)
     if columns.shape not in (A.dimsd, A.shape[:1]) and columns.shape[:-1] not in (A.dimsd, A.shape[:1]):
         raise ValueError(

@@ -6,14 +6,14 @@ import numpy as np
 import scipy.fft
 
 from specarm._checks import positive, whole
-from specarm._colour import Colour, along_axes
+from specarm._least_squares.noise_spectrum import NoiseSpectrum, along_axes
 from specarm._operators.arrays import as_numbers
 from specarm._types import Array
 
 __all__ = ["Stationary"]
 
 
-class Stationary(Colour):
+class Stationary(NoiseSpectrum):
     """Stationary noise, given by its autocovariance. With a `Convolution` it stays on the FFT path.
 
     Parameters

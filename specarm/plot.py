@@ -11,7 +11,8 @@ import numpy as np
 from specarm._types import Array
 
 if TYPE_CHECKING:
-    from specarm import Estimate, Model
+    from specarm._model import Model
+    from specarm._results.estimate import Estimate
 
 __all__ = ["alpha_curve", "estimate", "fit", "forecast", "overview", "picard", "risk"]
 

@@ -5,17 +5,18 @@ Every prior takes `mean`: a number, or an array on the unknown's grid, in the un
 
 from typing import Any
 
-from specarm._arrays import is_distributed
+from specarm._backend.arrays import is_distributed
+from specarm._backend.kernels import shifted_power
+from specarm._backend.space import Movable
 from specarm._checks import positive, whole
-from specarm._kernels import shifted_power
 from specarm._operators.arrays import as_numbers
-from specarm._symmetric import as_symmetric
+from specarm._operators.symmetric import as_symmetric
 from specarm._types import Array
 
 __all__ = ["Covariance", "Power", "Precision", "Prior", "Smoothness"]
 
 
-class Prior:
+class Prior(Movable):
     """What the four priors share.
 
     Attributes

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse.linalg
 
 import specarm
-from specarm._space import Space
+from specarm._backend.space import Space
 
 REAL, COMPLEX = np.arange(1.0, 7), np.arange(6) + 1j * np.arange(6, 0, -1)
 

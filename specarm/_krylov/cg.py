@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
+from specarm._backend.space import Space
 from specarm._errors import ConvergenceError
+from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.settings import Settings
-from specarm._krylov.store import Store
-from specarm._space import Space
 from specarm._types import Array
 
 Map = Callable[[Array], Array]
@@ -62,7 +62,7 @@ def conjugate_gradients(
         space.combine(r, 1, -best, image)
         z = precondition(r) if precondition else r
         rz = space.dot(r, z)
-    kept = (Store(space), Store(space)) if space.size < _REORTHOGONALISE_BELOW else None
+    kept = (KrylovBasis(space), KrylovBasis(space)) if space.size < _REORTHOGONALISE_BELOW else None
     direction, moved = z.copy(), [0.0]
     while rz > 1e-31 * reference:
         if kept:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh_tridiagonal, svd
 
+from specarm._backend.space import Space
 from specarm._errors import ConvergenceError
-from specarm._krylov.store import Store
+from specarm._krylov.basis import KrylovBasis
 from specarm._operators.svd import thin_svd
-from specarm._space import Space
 from specarm._types import Array
 
 Map = Callable[[Array], Array]
@@ -51,7 +51,7 @@ class GolubKahan:
     ) -> None:
         self._forward, self._adjoint, self._covariance = forward, adjoint, covariance or (lambda v: v)
         self._source, self._target, self._precision = source, target, precision
-        self.basis = Store(source) if keep else None
+        self.basis = KrylovBasis(source) if keep else None
         self.alphas: list[float] = []
         self.betas = [target.norm(start)]
         self.done = self.betas[0] == 0

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
+from specarm._backend.space import Space
+from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.settings import Settings
-from specarm._krylov.store import Store
-from specarm._space import Space
 from specarm._types import Array
 
 
@@ -20,7 +20,7 @@ class Lanczos:
     def __init__(self, apply: Callable[[Array], Array], start: Array, space: Space, precision: float = 2e-16) -> None:
         self._apply, self._space, self._precision = apply, space, precision
         self.length = space.norm(start)
-        self.basis = Store(space)
+        self.basis = KrylovBasis(space)
         self.diagonal: list[float] = []
         self.off_diagonal: list[float] = []
         self.done = self.length == 0
@@ -52,7 +52,7 @@ class Lanczos:
         return nodes, (self.length * vectors[0]) ** 2
 
     def function(
-        self, f: Callable[[Array], Array], rtol: float, settings: Settings, images: Store | None = None
+        self, f: Callable[[Array], Array], rtol: float, settings: Settings, images: KrylovBasis | None = None
     ) -> Array:
         """Return ``f(apply) start``, once more steps change it by less than `rtol`.
 

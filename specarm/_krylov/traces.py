@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend.space import Space
+from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.golub_kahan import GolubKahan
 from specarm._krylov.settings import Settings
-from specarm._krylov.store import Store
-from specarm._space import Space
 from specarm._types import Array, Seed
 
 Map = Callable[[Array], Array]
@@ -28,7 +28,7 @@ def trace(apply: Map, space: Space, is_complex: bool, rng: Seed = 0, rtol: float
     if space.size <= EXACT_UP_TO:
         return sum(space.dot(e, apply(e)) for e in (space.unit(i, is_complex) for i in range(space.size))), 0.0
     rng = np.random.default_rng(rng)
-    basis, exact = Store(space), 0.0
+    basis, exact = KrylovBasis(space), 0.0
 
     def outside(v: Array) -> Array:
         return v - basis.combine(basis.coefficients(v)) if basis.count else v

@@ -5,11 +5,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from specarm._arrays import is_instance
-from specarm._operators.algebra import Composed, Scaled, columns_of
+from specarm._backend.arrays import is_instance
 from specarm._operators.arrays import as_numbers, precision_of
-from specarm._operators.base import Operator
+from specarm._operators.base import Operator, Scaled, columns_of, converted
 from specarm._operators.matrices import Dense, Factored, Sparse
+from specarm._operators.recognition import rebuild
 from specarm._operators.svd import SVD
 from specarm._operators.wrapped import Wrapped
 
@@ -69,27 +69,7 @@ def from_svd(U: Any, s: Any, Vh: Any, dims: Any = None, dimsd: Any = None) -> Op
     return operator._on_grids(dims, dimsd)
 
 
-def compose(outer: Operator, thing: Any) -> Operator:
-    """Return the operator that applies `thing` and then `outer`."""
-    inner = _convert(thing, check_adjoint=True)
-    product = Composed(outer, inner)
-    if not any(part.real_domain or part.real_range for part in (outer, inner)):
-        return product
-    wrapped = Wrapped(_Unchecked(product))  # whether the product is real, complex or neither is found by probing
-    wrapped.probe(check_adjoint=True)
-    wrapped.precision = product.precision
-    operator = wrapped._on_grids(product.dims, product.dimsd)
-    operator.window = product.window
-    return operator
-
-
-class _Unchecked:
-    """An operator's unchecked products under the public names."""
-
-    def __init__(self, operator: Operator) -> None:
-        self.shape, self.matvec, self.rmatvec = operator.shape, operator._matvec, operator._rmatvec
-
-
+@converted.register(object)
 def _convert(thing: Any, check_adjoint: bool) -> Operator:
     if isinstance(thing, Operator):
         return thing
@@ -100,7 +80,7 @@ def _convert(thing: Any, check_adjoint: bool) -> Operator:
     if is_instance(thing, "cupyx.scipy.sparse", "spmatrix"):
         return Sparse(thing.get())
     if is_instance(thing, "pylops_mpi", "MPILinearOperator"):
-        from specarm._mpi import distributed
+        from specarm._operators.mpi import distributed
 
         return distributed(thing, check_adjoint)
     if hasattr(thing, "matvec") and hasattr(thing, "shape"):
@@ -118,8 +98,6 @@ def _wrap(thing: Any, check_adjoint: bool) -> Operator:
     operator = wrapped = Wrapped(thing)
     products = wrapped.probe(check_adjoint)
     if is_instance(thing, "pylops", "LinearOperator") and not wrapped.real_domain:
-        from specarm._operators.recognition import rebuild
-
         try:
             guess = rebuild(thing)
         except (AttributeError, TypeError, ValueError):  # a class of that name, but not with the parts that we know

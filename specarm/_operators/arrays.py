@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._arrays import frozen, host, on_gpu, xp_of
-from specarm._space import Space
+from specarm._backend.arrays import frozen, host, on_gpu, xp_of
+from specarm._backend.space import Space
 from specarm._types import Array
 
 DOUBLE = float(np.finfo(np.float64).eps)
@@ -62,7 +62,7 @@ def tolerance(precision: float) -> float:
 def norm(x: Array, space: Space | None = None) -> float:
     """Return the Euclidean norm of a flat vector on the host, without overflow or underflow."""
     own = float(scipy.linalg.norm(x, check_finite=False))
-    return math.hypot(*space.team.exchange(own, "a norm")) if space and space.scattered else own
+    return math.hypot(*space.comm.exchange(own, "a norm")) if space and space.scattered else own
 
 
 def mismatch(a: Array, b: Array, space: Space | None = None) -> float:

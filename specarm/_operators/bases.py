@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from specarm._arrays import fft, xp_of
+from specarm._backend.arrays import fft, xp_of
+from specarm._backend.space import Movable, Space
 from specarm._operators.arrays import Map, adjoint_times, by_rows, kronecker_times, on_grid, times
 from specarm._types import Array
 
 _SMALL = 2**22  # entries up to which a basis of callables is written out to get its diagonal
 
 
-class Basis:
+class Basis(Movable):
     """Orthonormal vectors, the columns of a matrix B. Every method acts along the last axis of its argument.
 
     Attributes
@@ -39,6 +40,9 @@ class Basis:
         self.size = prod(dims)
         self.modes = self.size if modes is None else modes
         self.complete = self.modes == self.size
+
+    def _settle(self, space: type[Space]) -> None:
+        self.gpu = True
 
     @property
     def xp(self) -> Any:

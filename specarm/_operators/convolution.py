@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from specarm._arrays import fft, xp_of
-from specarm._operators.algebra import Scaled
+from specarm._backend.arrays import fft, xp_of
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_parts, on_grid
-from specarm._operators.base import Operator
+from specarm._operators.base import Operator, Scaled
 from specarm._operators.bases import Cosine, Fourier
 from specarm._operators.svd import SVD
 from specarm._types import Array
@@ -53,7 +52,9 @@ class Convolution(Operator):
             )
         if not isinstance(boundary, str) or boundary not in BOUNDARIES:
             raise ValueError(f"boundary must be one of {', '.join(map(repr, BOUNDARIES))}; got {boundary!r}")
-        self.boundary = boundary
+        self.boundary = self._boundary = boundary
+        self._wraps = boundary in ("periodic", "unknown")
+        self._flat_gain = psf.sum() if abs(psf.sum()) >= 0.1 * np.abs(psf).sum() else None
         self.center = _as_center(center, psf.shape)
         # How far the frame reaches past its two ends, along each axis.
         self._margins = [(k - 1 - c, c) for k, c in zip(psf.shape, self.center, strict=True)]

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from specarm._operators.algebra import affordable
 from specarm._operators.arrays import kronecker_times
-from specarm._operators.base import Operator
+from specarm._operators.base import Operator, affordable, converted
 from specarm._operators.bases import Product
 from specarm._operators.svd import SVD
 from specarm._types import Array
@@ -30,12 +29,10 @@ class Kronecker(Operator):
     _batched = True
 
     def __init__(self, *factors: Any) -> None:
-        from specarm._operators.adapters import as_operator
-
         if len(factors) < 2:
             raise ValueError(f"a Kronecker product has two or more factors, as in Kronecker(A, B); got {len(factors)}")
-        self.factors = parts = tuple(as_operator(factor) for factor in factors)
-        if any(part.real_domain for part in parts):
+        self.factors = parts = tuple(converted(factor, True) for factor in factors)
+        if any(part.real_domain or part.real_range for part in parts):
             raise ValueError("a real-to-complex operator cannot be a Kronecker factor; use its complex form")
         dims, dimsd = sum((part.dims for part in parts), ()), sum((part.dimsd for part in parts), ())
         super().__init__(dims, dimsd, np.result_type(*(part.dtype for part in parts)))

@@ -1,16 +1,17 @@
 """Our operators in PyLops' clothing. Importing this module imports PyLops, which is slow."""
 
+from typing import Any
+
 import numpy as np
 import pylops
 
-from specarm._operators.base import Operator
 from specarm._types import Array
 
 
 class PylopsView(pylops.LinearOperator):
-    """A PyLops operator that applies `operator`."""
+    """A PyLops operator that applies `operator`, one of ours."""
 
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Any) -> None:
         self.operator = operator
         clinear = not (operator.real_domain or operator.real_range)
         super().__init__(dtype=operator.dtype, dims=operator.dims, dimsd=operator.dimsd, clinear=clinear, name="A")

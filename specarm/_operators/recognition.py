@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from specarm._operators.algebra import Composed, columns_of
+from specarm._backend.arrays import is_instance
 from specarm._operators.arrays import mismatch, norm, random_vector, tolerance
-from specarm._operators.base import Operator
+from specarm._operators.base import Composed, Operator, columns_of
 from specarm._operators.bases import Cosine, Fourier, Identity, Selection
 from specarm._operators.kronecker import Kronecker
 from specarm._operators.matrices import Dense, Diagonal, Factored, Sparse
-from specarm._operators.pylops_view import PylopsView
 from specarm._operators.svd import SVD
 from specarm._operators.wrapped import Wrapped
 
@@ -24,7 +23,7 @@ _ISOMETRIES = ("_FFT", "DCT", "DWT", "Identity", "Flip", "Roll", "Transpose", "P
 
 def rebuild(op: Any) -> Operator | None:
     """Return what a PyLops operator seems to be, or None if any part of it is not known."""
-    if isinstance(op, PylopsView):
+    if is_instance(op, "specarm._operators.pylops_view", "PylopsView"):
         return None if op.operator.real_domain or op.operator.real_range else op.operator
     name = type(op).__name__
     if name == "LinearOperator":  # a plain shell around another operator

@@ -1,21 +1,19 @@
 """Singular value decompositions whose factors need not be stored."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from specarm._arrays import frozen
+from specarm._backend.arrays import frozen
+from specarm._backend.space import Movable
 from specarm._operators.arrays import as_numbers, mismatch, random_vector, tolerance
 from specarm._operators.bases import Basis, Columns
 from specarm._types import Array
 
-if TYPE_CHECKING:
-    from specarm._operators.base import Operator
 
-
-class SVD:
+class SVD(Movable):
     """The factors of ``A x = left.inverse(values * right.forward(x))``.
 
     Attributes
@@ -60,7 +58,7 @@ class SVD:
         """Return the decomposition of ``factor * A``."""
         return SVD(self.left, factor * self.values, self.right)
 
-    def probe(self, operator: "Operator") -> None:
+    def probe(self, operator: Any) -> None:
         """Raise a ValueError unless, on seeded random vectors, the bases are orthonormal and give the operator.
 
         This costs one product with the operator and a few with each basis.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from specarm._arrays import host, on_gpu, xp_of
+from specarm._backend.arrays import host, on_gpu, xp_of
 from specarm._operators.arrays import (
     SINGLE,
     as_grid,
@@ -108,7 +108,7 @@ class Wrapped(Operator):
                     "in PyLops, give every factor dtype='complex128'"
                 ) from error
             raise
-        with self.domain.team.agreed():
+        with self.domain.comm.agreed():
             if not np.isfinite(result).all():
                 raise ValueError(f"the operator's {method} returned NaN or inf for a finite random vector")
         self.precision = max(self.precision, precision_of(result))
@@ -128,7 +128,7 @@ class Wrapped(Operator):
         if length := norm(y, codomain):
             w += y / length * (2 * norm(w, codomain))
         z = self._sample("rmatvec", w)
-        self.precision = max(domain.team.exchange(self.precision, "the operator's precision"))
+        self.precision = max(domain.comm.exchange(self.precision, "the operator's precision"))
         if y.dtype.kind != "c" and mismatch(z, z.real, domain) > tolerance(self.precision):
             raise ValueError(
                 "the operator returns real data, but its adjoint returns complex unknowns. If it takes a real part, "

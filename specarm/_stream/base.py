@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from specarm._arrays import on_gpu, xp_of
+from specarm._accumulate.intake import Intake
+from specarm._accumulate.statistics import Backlog, Statistics
+from specarm._backend.arrays import on_gpu, xp_of
 from specarm._files.atomic import File
 from specarm._model import Model
-from specarm._stream.frames import Intake
-from specarm._stream.statistics import Backlog, Statistics
 from specarm._types import Array
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from specarm._arrays import host
+from specarm._accumulate.patch import DriftMonitor, Patch
+from specarm._accumulate.statistics import Statistics
+from specarm._backend.arrays import host
 from specarm._files.archive import Versions, read_archive, write_archive
 from specarm._files.atomic import File
 from specarm._model import Model
 from specarm._stream.base import StreamFilter
 from specarm._stream.fingerprint import Fingerprint, fingerprint, require_same
 from specarm._stream.nonstationary import NonStationaryARM
-from specarm._stream.patch import Patch, Watch
 from specarm._stream.stationary import StationaryARM
-from specarm._stream.statistics import Statistics
 from specarm._types import Array
 
 VERSIONS: Versions = {1: dict}
@@ -31,8 +31,8 @@ def _statistics_entries(frames: Statistics) -> dict[str, Any]:
 
 def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
     """Write `stream` and the user's `extra` entries to `file`."""
-    watch = stream._statistics.watch
-    patch = watch.patch() if watch else None
+    monitor = stream._statistics.monitor
+    patch = monitor.patch() if monitor else None
     groups = {
         "model": fingerprint(stream.model),
         "frames": _statistics_entries(stream._statistics),
@@ -45,10 +45,10 @@ def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
         for name, value in items.items()
         if value is not None
     }
-    team = stream.model.operator.domain.team
-    if len(set(team.exchange(os.path.abspath(file), "the checkpoint's name"))) < team.size:
+    comm = stream.model.operator.domain.comm
+    if len(set(comm.exchange(os.path.abspath(file), "the checkpoint's name"))) < comm.size:
         raise ValueError("each rank saves its own part, so give each its own file, such as f'state-{rank}.npz'")
-    with team.agreed():
+    with comm.agreed():
         entries |= {f"extra/{name}": host(value) for name, value in extra.items()}
         write_archive(file, "filter", max(VERSIONS), entries)
 
@@ -73,9 +73,11 @@ def _read_statistics(model: Model, frames: dict[str, Array], patch: dict[str, Ar
     statistics.exposure, statistics.repeats = frames.get("exposure"), frames.get("repeats")
     statistics.loudest = tuple((float(energy), int(index)) for energy, index in frames["loudest"])
     if patch:
-        statistics.watch = Watch(Patch(*(patch[key] if patch[key].ndim else patch[key].item() for key in _PATCH)))
+        statistics.monitor = DriftMonitor(
+            Patch(*(patch[key] if patch[key].ndim else patch[key].item() for key in _PATCH))
+        )
     elif statistics.count:
-        statistics.watch = None
+        statistics.monitor = None
     return statistics
 
 
@@ -95,11 +97,11 @@ def load(file: File, model: Model) -> Any:
     """
     if not isinstance(model, Model):
         raise TypeError(f"load takes the Model that the filter was made with; got {type(model).__name__}")
-    model, team = model._on_host, model.operator.domain.team
+    model, comm = model._on_host, model.operator.domain.comm
     ours = fingerprint(model)
-    with team.agreed():
+    with comm.agreed():
         stream, state = _read(file, model, ours)
-    team.require_same(stream.count, "the number of frames in their checkpoints")
+    comm.require_same(stream.count, "the number of frames in their checkpoints")
     if isinstance(stream, StationaryARM):
         stream._restore(state)
     return stream

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from specarm._arrays import is_lazy
+from specarm._accumulate.noise_from_repeats import Reading
+from specarm._backend.arrays import is_lazy
 from specarm._checks import one_of, positive
-from specarm._engines.contract import Memory
-from specarm._estimate import Estimate
+from specarm._filters import FILTERS
+from specarm._learning.alpha_rules import rule_name
+from specarm._learning.choice import at_alpha, by_rule
 from specarm._model import Model
-from specarm._rules import rule_name
-from specarm._schemes import FILTERS
-from specarm._selection import at_alpha, by_rule
+from specarm._results.estimate import Estimate
+from specarm._solvers.contract import WarmStart
 from specarm._stream.base import StreamFilter
 from specarm._stream.fingerprint import fingerprint, require_same
-from specarm._stream.reading import Reading
 
 
 class NonStationaryARM(StreamFilter):
@@ -28,7 +28,7 @@ class NonStationaryARM(StreamFilter):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._memory: Memory = {}
+        self._memory: WarmStart = {}
         self._latest: tuple[Any, Estimate | None] = (None, None)
 
     def update(self, y: Any, dt: float = 1.0) -> None:
@@ -60,7 +60,7 @@ class NonStationaryARM(StreamFilter):
         with self._following(frames) as frames:
             intake = self._intake
             if is_lazy(frames) and intake.space.plain and intake.is_frame(frames.shape[1:]) and frames.size > 0:
-                from specarm._stream.chunks import reduced
+                from specarm._accumulate.dask import reduced
 
                 self._statistics = self._statistics.merged(reduced(intake, frames, dt, self.count))
                 return
@@ -81,7 +81,7 @@ class NonStationaryARM(StreamFilter):
             raise ValueError("a filter cannot be merged with itself: that would count each frame twice")
         if other.model._on_host is not self.model._on_host:
             A, prints = self.model.operator, (fingerprint(self.model), fingerprint(other.model))
-            with A.domain.team.agreed():
+            with A.domain.comm.agreed():
                 require_same(*prints, A.precision, "the other filter")
         with self._following(other._statistics.mean):
             self._statistics = self._statistics.merged(other._statistics.in_space(self._intake.space))
@@ -106,12 +106,8 @@ class NonStationaryARM(StreamFilter):
             return latest
         self._latest = None, None
         reading, memory = Reading(self.model, self._statistics), dict(self._memory)
-        choice = (
-            by_rule(reading, alpha, chosen.share, memory)
-            if isinstance(alpha, str)
-            else at_alpha(reading, alpha, memory)
-        )
-        unknown = choice.best.system.mean(choice.best.data, choice.best.eps, chosen.share)
+        choice = by_rule(reading, alpha, chosen, memory) if isinstance(alpha, str) else at_alpha(reading, alpha, memory)
+        unknown = choice.best.solver.mean(choice.best.data, choice.best.eps, chosen)
         if reading.origin is not None:
             unknown += reading.origin
         estimate = Estimate(reading, choice, chosen, unknown, None if isinstance(alpha, str) else alpha)

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from specarm._accumulate.intake import Block
+from specarm._accumulate.noise_from_repeats import Reading, pooled_level
 from specarm._checks import one_of, positive
-from specarm._estimate import Estimate
-from specarm._evidence import Component
+from specarm._filters import STEPS, History, tikhonov
+from specarm._learning.alpha_rules import rule_name
+from specarm._learning.choice import Choice, at_alpha, by_rule
+from specarm._learning.evidence import WeightedPosterior
 from specarm._model import Model
-from specarm._rules import rule_name
-from specarm._schemes import STEPS, History, tikhonov
-from specarm._selection import Choice, at_alpha, by_rule
+from specarm._results.estimate import Estimate
 from specarm._stream.base import StreamFilter
-from specarm._stream.frames import Block
-from specarm._stream.reading import Reading, pooled_level
 from specarm._stream.stepping import Track, track
 from specarm._types import Array
 
@@ -47,22 +47,22 @@ class StationaryARM(StreamFilter):
         self.alphas = tuple(positive(value, "alpha") for value in (alpha if np.ndim(alpha) else [alpha]))
         self.step = one_of(step, tuple(STEPS), "step")
         model.require_fixed_prior("a numeric alpha")
-        self._history, self._level = History(STEPS[step]), model.noise_level
+        self._history, self._level = History(STEPS[step].factor), model.noise_level
         self._tracks: list[Track] = []
 
     def _start(self, is_complex: bool, origins: list[Array]) -> None:
-        system = self.model.engine_for(self.model.whitening(is_complex)).system
+        solver = self.model.engine_for(self.model.whitening(is_complex)).solver
         weights = [alpha * self.model.eps_per_alpha(self._level, 1.0) for alpha in self.alphas]
-        self._tracks = [track(system, STEPS[self.step], *pair) for pair in zip(weights, origins, strict=True)]
+        self._tracks = [track(solver, STEPS[self.step], *pair) for pair in zip(weights, origins, strict=True)]
 
     def _move_to_gpu(self) -> None:
         super()._move_to_gpu()
         if self._tracks:
-            self._start(self._tracks[0].system.whitening.is_complex, [each.unknown() for each in self._tracks])
+            self._start(self._tracks[0].solver.whitening.is_complex, [each.unknown() for each in self._tracks])
 
     @cached_property
     def _largest_gain(self) -> float:
-        return self.model.engine_for(self.model.whitening(False)).system.largest_gain()
+        return self.model.engine_for(self.model.whitening(False)).solver.largest_gain()
 
     def _require_stable(self, dt: float) -> None:
         weight = min(self.alphas) * self.model.eps_per_alpha(self._level, 1.0)
@@ -78,7 +78,7 @@ class StationaryARM(StreamFilter):
         is_complex = y.dtype.kind == "c" or self._statistics.mean.dtype.kind == "c" or self.model.is_complex
         if not self._tracks:
             self._start(is_complex, [self.model.prior_mean] * len(self.alphas))
-        elif is_complex != self._tracks[0].system.whitening.is_complex:
+        elif is_complex != self._tracks[0].solver.whitening.is_complex:
             self._start(is_complex, [each.unknown() for each in self._tracks])
         prepared = self._tracks[0].prepare(y.astype(complex if is_complex else float, copy=False))
         self._tracks = [each.step(prepared, dt) for each in self._tracks]
@@ -148,23 +148,23 @@ class StationaryARM(StreamFilter):
 
     def _read_out(self, reading: Reading, alpha: Any, rule: str) -> Estimate:
         assert self._level is not None
-        system, index = self._tracks[0].system, 0
+        solver, index = self._tracks[0].solver, 0
         warnings: tuple[str, ...] = ()
         if rule == "given":
             index = self.alphas.index(alpha)
         elif len(self.alphas) > 1:
             guide = by_rule(reading, rule, tikhonov, {})
-            target = guide.best.system.mean(guide.best.data, guide.best.eps, tikhonov)
+            target = guide.best.solver.mean(guide.best.data, guide.best.eps, tikhonov)
             target, warnings = target + (0 if reading.origin is None else reading.origin), guide.warnings
-            gaps = (np.abs(system.shown(each.unknown() - target)) ** 2 for each in self._tracks)
+            gaps = (np.abs(solver.shown(each.unknown() - target)) ** 2 for each in self._tracks)
             index = int(np.argmin([self.model.operator.domain.sum(gap) for gap in gaps]))
         level, chosen = reading.level or self._level, self._tracks[index]
         inflation = reading.steadiness.inflation if self.model.noise_level is None else 1.0
         history = replace(self._history, loudness=inflation * (level / self._level) ** 2)
-        best = Component(
-            system, system.project(reading.centred, {}), chosen.weight / self.time, reading.variance(self._level)
+        best = WeightedPosterior(
+            solver, solver.project(reading.centred, {}), chosen.weight / self.time, reading.variance(self._level)
         )
-        engine = self.model.engine_for(system.whitening)
+        engine = self.model.engine_for(solver.whitening)
         choice = Choice(engine, best, level, rule if len(self.alphas) > 1 else "given", warnings=warnings)
         return Estimate(reading, choice, history, chosen.unknown(), self.alphas[index])
 
@@ -185,6 +185,8 @@ class StationaryARM(StreamFilter):
     def _restore(self, state: dict[str, Array]) -> None:
         if "unknowns" in state:
             runs = tuple((float(dt), int(count)) for dt, count in state["runs"])
-            self._history = History(STEPS[self.step], self.time, runs, float(state["unit"]), state.get("table"))
+            self._history = replace(
+                self._history, time=self.time, runs=runs, unit=float(state["unit"]), table=state.get("table")
+            )
             self._level = float(state["level"])
             self._start(self._statistics.mean.dtype.kind == "c", list(state["unknowns"]))

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 
-from specarm import _kernels
-from specarm._engines.contract import System
-from specarm._engines.modal import ModalSystem
-from specarm._schemes import Share, bounded
+from specarm._backend import kernels
+from specarm._filters import Filter, bounded
+from specarm._solvers.contract import Solver
+from specarm._solvers.modal import ModalSolver
 from specarm._types import Array
 
 
@@ -22,20 +22,20 @@ class Track:
         Where the estimate starts; None is 0.
     """
 
-    def __init__(self, system: System, share: Share, weight: float, origin: Array) -> None:
-        self.system, self.share, self.weight = system, share, weight
-        space = system.operator.domain
-        self._origin = space.zeros(system.is_complex) + (0 if origin is None else space.xp.asarray(origin))
+    def __init__(self, solver: Solver, method: Filter, weight: float, origin: Array) -> None:
+        self.solver, self.method, self.weight = solver, method, weight
+        space = solver.operator.domain
+        self._origin = space.zeros(solver.is_complex) + (0 if origin is None else space.xp.asarray(origin))
 
     def prepare(self, y: Array) -> Array:
-        """Do the work on a frame that all tracks of one system share."""
+        """Do the work on a frame that all tracks of one solver method."""
         return y
 
     def step(self, y: Array, dt: float) -> "Track":
         """Return the track after one prepared frame. If this raises, nothing has changed."""
-        system = self.system
-        data = system.project(y - system.operator._matvec(self._origin), {})
-        return Track(system, self.share, self.weight, self._origin + system.mean(data, self.weight / dt, self.share))
+        solver = self.solver
+        data = solver.project(y - solver.operator._matvec(self._origin), {})
+        return Track(solver, self.method, self.weight, self._origin + solver.mean(data, self.weight / dt, self.method))
 
     def copy(self) -> "Track":
         """Return a track that further steps of this one leave alone."""
@@ -49,21 +49,21 @@ class Track:
 class ModalTrack(Track):
     """The same, mode by mode: the state is each mode's running average of the data, so a step is one transform."""
 
-    system: ModalSystem
+    solver: ModalSolver
 
-    def __init__(self, system: ModalSystem, share: Share, weight: float, origin: Array) -> None:
-        super().__init__(system, share, weight, origin)
-        start = system.coefficients(system.operator._matvec(self._origin))
+    def __init__(self, solver: ModalSolver, method: Filter, weight: float, origin: Array) -> None:
+        super().__init__(solver, method, weight, origin)
+        start = solver.coefficients(solver.operator._matvec(self._origin))
         self._start, self._state = None if origin is None else start, np.zeros_like(start)
         self._shares: tuple[float, Array] = (0.0, None)
 
     def prepare(self, y: Array) -> Array:
-        return self.system.coefficients(y)
+        return self.solver.coefficients(y)
 
     def step(self, y: Array, dt: float) -> "Track":
         if self._shares[0] != dt:
-            self._shares = dt, self.share(bounded(self.system.gain * (dt / self.weight))) * (self.system.gain > 0)
-        _kernels.relax(self._state, self._shares[1], y if self._start is None else y - self._start)
+            self._shares = dt, self.method(bounded(self.solver.gain * (dt / self.weight))) * (self.solver.gain > 0)
+        kernels.relax(self._state, self._shares[1], y if self._start is None else y - self._start)
         return self
 
     def copy(self) -> "Track":
@@ -72,16 +72,16 @@ class ModalTrack(Track):
         return other
 
     def unknown(self) -> Array:
-        system = self.system
-        resolved = system.gain > (1e-90 * self.weight / self._shares[0] if self._shares[0] else np.inf)
-        coefficients = self._state * resolved / np.where(resolved, system.values, 1)
-        return self._origin + system.right.inverse(coefficients, overwrite=True)
+        solver = self.solver
+        resolved = solver.gain > (1e-90 * self.weight / self._shares[0] if self._shares[0] else np.inf)
+        coefficients = self._state * resolved / np.where(resolved, solver.values, 1)
+        return self._origin + solver.right.inverse(coefficients, overwrite=True)
 
 
-def track(system: System, share: Share, weight: float, origin: Array) -> Track:
-    """Return the quickest kind of track that `system` allows."""
+def track(solver: Solver, method: Filter, weight: float, origin: Array) -> Track:
+    """Return the quickest kind of track that `solver` allows."""
     return (
-        ModalTrack(system, share, weight, origin)
-        if isinstance(system, ModalSystem)
-        else Track(system, share, weight, origin)
+        ModalTrack(solver, method, weight, origin)
+        if isinstance(solver, ModalSolver)
+        else Track(solver, method, weight, origin)
     )

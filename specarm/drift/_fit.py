@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 import scipy.linalg
 
-from specarm._normal import posterior
+from specarm._learning.normal_equations import posterior
 from specarm._types import Array
 from specarm.drift import _basis
 from specarm.drift._tally import COUNT, MOVE, NET_ENDS, NODES, SQUARE, TIME, TRAPEZOID, Tally

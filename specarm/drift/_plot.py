@@ -1,17 +1,14 @@
-"""Draw an estimate of a drift."""
+"""Draw a `drift.Estimate`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from specarm._types import Array
 from specarm.plot import _figure
 
-if TYPE_CHECKING:
-    from specarm.drift._estimate import Estimate
 
-
-def draw(estimate: "Estimate", axes: Any, label: str) -> Any:
+def draw(estimate: Any, axes: Any, label: str) -> Any:
     """Fill three axes with the drift, the potential and the density, and return their figure."""
     if axes is None:
         axes = _figure(6.4, 7).subplots(3, sharex=True)

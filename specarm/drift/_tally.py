@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from specarm._jit import kernel
+from specarm._backend.jit import kernel
 from specarm._types import Array
 
 NODES = 8192

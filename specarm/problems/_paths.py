@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from specarm._backend.jit import kernel
 from specarm._checks import positive, whole
-from specarm._jit import kernel
 from specarm._types import Array, Seed
 
 _NODES = 1 << 14

@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.linalg
 
-from specarm._engines.diagonal import own_svd, shares_basis, without_rounding
 from specarm._krylov import Probes
 from specarm._model import Model
 from specarm._operators import SVD
 from specarm._operators.bases import Columns
+from specarm._solvers.shared_basis import own_svd, shares_basis, without_rounding
 from specarm._types import Array
 from specarm.priors import Covariance, Precision, Smoothness
 

@@ -6,8 +6,8 @@ import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
 
-from specarm import _kernels
-from specarm._gpu import kernels
+from specarm._backend import gpu_kernels as kernels
+from specarm._backend import kernels as _kernels
 
 RNG = np.random.default_rng(0)
 

@@ -178,7 +178,7 @@ def test_reading_the_mean_computes_no_variances(engine, alpha, kind, monkeypatch
         raise LookupError("a variance was asked for")
 
     for name in ("variance", "mean_variance", "quadratic", "draw"):
-        monkeypatch.setattr(type(stream.estimate(alpha)._system), name, refuse)
+        monkeypatch.setattr(type(stream.estimate(alpha)._solver), name, refuse)
     est = fed(stream, rng.normal(size=(1, 9))).estimate(alpha)
     assert np.isfinite([*est.mean, *est.predicted, est.alpha, est.noise_std]).all()
     with pytest.raises(LookupError):

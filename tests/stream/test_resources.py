@@ -207,7 +207,7 @@ def test_a_damaged_kernel_cache_is_survived(tmp_path):
 def test_kernels_run_where_no_cache_can_be_kept(monkeypatch):
     import numba.core.caching
 
-    from specarm._jit import kernel
+    from specarm._backend.jit import kernel
 
     def double(x):
         return 2 * x

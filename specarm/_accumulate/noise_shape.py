@@ -1,0 +1,125 @@
+"""The shape of the noise, from the repeats. A departure from white noise is modelled only when beyond doubt."""
+
+import math
+
+import numpy as np
+from scipy.special import chdtri
+
+from specarm._accumulate.frame_checks import FALSE_ALARM
+from specarm._accumulate.patch import Patch
+from specarm._backend.arrays import host, scipy_for
+from specarm._least_squares.noise_spectrum import Banded, along_axes
+from specarm._types import Array
+
+_LEAST_VARIANCE = 0.02
+"""No entry is taken to be quieter than this share of the average variance."""
+
+
+def _band_edges(n: int, first: int) -> Array:
+    octaves = [first << k for k in range(n.bit_length()) if first << k < 0.6 * n]
+    return np.unique([0, *octaves, *([3 * n // 4] if n >= 16 * first else []), n])
+
+
+def octaves(power: Array, least: float) -> tuple[list[Array], Array, Array]:
+    """Pool the `power` of cosine waves into octaves along each axis, the lowest pool holding about `least` waves.
+
+    Return the pools' edges along each axis, and each pool's number of waves and mean power.
+    """
+    first = math.ceil(least ** (1 / max(sum(n > 1 for n in power.shape), 1)))
+    edges = [_band_edges(n, first) for n in power.shape]
+    pools = [1.0 * ((e[:-1, None] <= np.arange(e[-1])) & (np.arange(e[-1]) < e[1:, None])) for e in edges]
+    waves = along_axes(pools, np.ones(power.shape))
+    return edges, waves, host(along_axes(pools, power)) / waves
+
+
+def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None, float]:
+    """Return the noise's spectrum, or None if it is white, and the number of entries that vary together.
+
+    Each of the patch's cosine waves counts as `repeats` real numbers.
+    The share `evenness` of the entries carries the noise.
+    """
+    edges, waves, power = octaves(patch.power, 6 / (patch.count - 1))
+    ratio, shape = (power / patch.power.mean()).clip(1e-8), patch.power.shape
+    # White noise in one part of the frame misses some long waves, and doubles others along each axis.
+    if evenness < 0.5:
+        ratio = np.where((waves * evenness < 16) & (ratio < 1.5 * 2 ** len(shape)), 1.0, ratio)
+    surprise = repeats * evenness * waves * (ratio - 1 - np.log(ratio))
+    matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(1.4))).any()
+    if waves.size < 2 or not matters or surprise.sum() < chdtri(waves.size - 1, FALSE_ALARM):
+        return None, 1.0
+    centres = [
+        np.pi / n * np.sqrt(e[:-1].clip(0.25) * (e[1:] - 1).clip(0.5)) for e, n in zip(edges, shape, strict=True)
+    ]
+    return Banded(centres, np.log(ratio)), float((waves * ratio**2).sum() / waves.sum())
+
+
+def _box(field: Array, width: int) -> Array:
+    return scipy_for(field, "ndimage").uniform_filter(field, width) if width > 1 else field
+
+
+def _with_signal(variance: Array, dof: Array, level: Array, time: Array, together: float, to_weigh: bool) -> Array:
+    """Return ``a + b * level`` fitted to `variance`, if it clearly grows with the level; else None."""
+    centred, excess = level - np.average(level, weights=dof), dof * (variance - 1)
+    # The trend's variance as the terms show it, or, where a few bright entries are all of it, as even noise would give.
+    by_chance = min(np.sum((excess * centred) ** 2), 50 * np.vdot(dof * centred, centred))
+    if not np.vdot(excess, centred) > 5 * math.sqrt(together * by_chance):
+        return None
+    # An entry's own noise must not set its weight, or dark entries would pull the estimate down: where its
+    # neighbours agree with it, their level stands in for its own.
+    width = 9 if level.ndim == 1 else 3
+    seen = (dof > 0).astype(float)
+    others = _box(seen, width) * width**level.ndim - seen
+    around = (_box(level * seen, width) * width**level.ndim - level * seen) / others.clip(1)
+    rise = np.vdot(excess, centred) / np.vdot(dof * centred, centred)
+    brighter = 1 + rise * (centred + (around - level).clip(0))  # the variance at the higher of the two levels
+    agree = (others > 0.5) & ((level - around) ** 2 < 25 * np.maximum(brighter, _LEAST_VARIANCE) / time)
+    x, fitted = np.where(agree, around, level), np.ones_like(level)
+    for round_ in range(6):
+        weight = dof / fitted**2
+        x = x - np.average(x, weights=weight)
+        slope = max(float(np.vdot(weight * x, variance)) / max(float(np.vdot(weight * x, x)), 1e-300), 0.0)
+        # Neighbours without a single count do not show that an entry is quieter than one count among them all.
+        least = np.maximum(slope**2 / (time * others.clip(1)), _LEAST_VARIANCE)
+        line = np.maximum(np.average(variance, weights=weight) + slope * x, least)
+        fitted = line if round_ == 5 else np.sqrt(fitted * line)
+    if to_weigh and np.average(fitted * time * others, weights=dof * variance) < 100 * slope**2:  # too few counts
+        return None
+    return fitted if slope > 0 and fitted[dof > 0].max() > 1.3 * fitted[dof > 0].min() else None
+
+
+def _by_place(ratio: Array, dof: Array, together: float) -> Array:
+    """Return `ratio` averaged over neighbours and shrunk towards 1, if it clearly varies with place; else None."""
+    axes = max(sum(n > 1 for n in ratio.shape), 1)
+    width = math.ceil((40 * together / dof.mean()) ** (1 / axes)) if dof.mean() < 40 else 1
+    places = ratio.size / max(width**axes, together)
+    if places < 4:
+        return None
+    pooled = _box(dof, width)
+    log_ratio = np.log((_box(ratio * dof, width) / pooled.clip(1e-9)).clip(_LEAST_VARIANCE))
+    by_chance = 2 * min(together, width**axes) / (dof.mean() * width**axes)
+    seen = float(np.average(log_ratio**2, weights=dof))
+    if seen < by_chance * 1.2 * chdtri(places, FALSE_ALARM) / places + 0.1:
+        return None
+    return np.where(pooled > 1e-6, np.exp(log_ratio * (1 - by_chance / seen)), 1.0)
+
+
+def unevenness(
+    variance: Array, dof: Array, level: Array, time: Array, together: float, to_weigh: bool
+) -> tuple[Array, Array]:
+    """Return the factors by which each entry's variance grows with the signal, and varies with place; None if not.
+
+    Parameters
+    ----------
+    variance, dof : ndarray on the frame's grid
+        Each entry's sample variance over the pooled one, and the real numbers behind it; 0 where not observed.
+    level, time : ndarray
+        The mean frame in units of the pooled standard deviation, and the time behind it.
+    together : float
+        The number of entries that vary together.
+    to_weigh : bool
+        Whether the growth will weight the frame. That needs many counts, or it biases the estimate.
+    """
+    growing = _with_signal(variance, dof, level, time, together, to_weigh)
+    sparse = np.average(variance == 0, weights=dof) > 0.05  # counts so rare that the scatter shows only where they fell
+    local = None if sparse else _by_place(variance if growing is None else variance / growing, dof, together)
+    return growing, local

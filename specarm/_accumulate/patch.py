@@ -1,0 +1,136 @@
+"""Statistics that show how noise is correlated, in space and in time, kept on a small patch of the frame.
+
+The patch makes their cost independent of the frame's size. Like the mean, they merge exactly.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from specarm._backend.arrays import scipy_for
+from specarm._types import Array
+
+_IN_A_LINE, _IN_A_BLOCK, _RUN = 4096, 2304, 32
+
+
+@cache
+def patch_of(grid: tuple[int, ...]) -> tuple[slice, ...]:
+    """Return the middle block of `grid`: at most 4096 entries in a line, or else 2304 as near a cube as can be."""
+    sides, room = [0] * len(grid), _IN_A_LINE if max(grid) == math.prod(grid) else _IN_A_BLOCK
+    for done, axis in enumerate(sorted(range(len(grid)), key=grid.__getitem__)):
+        sides[axis] = min(grid[axis], math.floor(room ** (1 / (len(grid) - done)) + 1e-9))
+        room //= sides[axis]
+    return tuple(slice((n - side) // 2, (n - side) // 2 + side) for n, side in zip(grid, sides, strict=True))
+
+
+def wave_power(patches: Array, axes: int) -> Array:
+    """Return the squared cosine transform over the last `axes` axes."""
+    return np.abs(scipy_for(patches, "fft").dctn(patches, axes=tuple(range(-axes, 0)), norm="ortho")) ** 2
+
+
+def _energy(x: Array) -> float:
+    return float(np.vdot(x, x).real)
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Sums over a run of frames, weighted by their durations. Arrays have the patch's shape.
+
+    Attributes
+    ----------
+    mean, power : ndarray
+        The mean patch, and each cosine wave's sum of squares about it.
+    jumps : float
+        The sum of squared steps from frame to frame, each over its variance in units of the noise's.
+    ends, end_dt : ndarray
+        The first and last patch, and their durations.
+    middle, spread, trend : float, float, ndarray
+        The mean frame index, its sum of squares, and its sum of products with the patch.
+    """
+
+    count: int
+    time: float
+    mean: Array
+    power: Array
+    jumps: float
+    ends: Array
+    end_dt: Array
+    middle: float
+    spread: float
+    trend: Array
+
+    @classmethod
+    def of(cls, patches: Array, dt: Array) -> "Patch":
+        """Sum up patches (k, ...) of durations `dt` (k,)."""
+        shape, time = patches.shape[1:], float(dt.sum())
+        rows = patches.reshape(len(dt), -1).astype(np.result_type(patches, float))
+        mean = rows[0] + dt @ (rows - rows[0]) / time
+        centred, middle = rows - mean, float(dt @ np.arange(len(dt))) / time
+        power = dt @ wave_power(centred.reshape(patches.shape), len(shape)).reshape(rows.shape)
+        jumps = _energy(np.diff(rows, axis=0) / np.sqrt(1 / dt[1:] + 1 / dt[:-1])[:, None])
+        index = np.arange(len(dt)) - middle
+        ends, trend = rows[[0, -1]].reshape(2, *shape), ((dt * index) @ centred).reshape(shape)
+        return cls(
+            len(dt),
+            time,
+            mean.reshape(shape),
+            power.reshape(shape),
+            jumps,
+            ends,
+            dt[[0, -1]],
+            middle,
+            float(dt @ index**2),
+            trend,
+        )
+
+    def then(self, later: "Patch") -> "Patch":
+        """Return the sums over this run followed by `later` (Chan, Golub and LeVeque 1983)."""
+        time = self.time + later.time
+        pull, weight = later.time / time, self.time * later.time / time
+        step, shift = later.mean - self.mean, self.count + later.middle - self.middle
+        seam = _energy(later.ends[0] - self.ends[1]) / (1 / self.end_dt[1] + 1 / later.end_dt[0])
+        return Patch(
+            self.count + later.count,
+            time,
+            self.mean + pull * step,
+            self.power + later.power + weight * wave_power(step, step.ndim),
+            self.jumps + later.jumps + seam,
+            np.array([self.ends[0], later.ends[1]]),
+            np.array([self.end_dt[0], later.end_dt[1]]),
+            self.middle + pull * shift,
+            self.spread + later.spread + weight * shift**2,
+            self.trend + later.trend + weight * shift * step,
+        )
+
+
+@dataclass(frozen=True)
+class DriftMonitor:
+    """A `Patch` that is brought up to date only now and then, so that a single frame costs just a copy."""
+
+    settled: Patch | None = None
+    waiting: tuple[tuple[Array, Array], ...] = ()
+
+    def after(self, patches: Array, dt: Array) -> "DriftMonitor":
+        """Return the monitor with these patches (k, ...) added."""
+        if len(dt) * (1 + len(self.waiting)) < _RUN:
+            return DriftMonitor(self.settled, (*self.waiting, (patches.copy(), dt)))
+        monitor, run = DriftMonitor(self.patch()), _RUN * (_IN_A_LINE // patches[0].size)
+        for start in range(0, len(dt), run):  # short runs stay in the cache
+            monitor = DriftMonitor(
+                DriftMonitor(monitor.settled, ((patches[start : start + run], dt[start : start + run]),)).patch()
+            )
+        return monitor
+
+    def patch(self) -> Patch | None:
+        """Return the sums over all frames so far; None if there are none."""
+        if not self.waiting:
+            return self.settled
+        latest = Patch.of(*(np.concatenate(part) for part in zip(*self.waiting, strict=True)))
+        return self.settled.then(latest) if self.settled else latest
+
+    def then(self, later: "DriftMonitor") -> "DriftMonitor":
+        """Return the monitor over these frames followed by those of `later`."""
+        first, second = self.patch(), later.patch()
+        return DriftMonitor(first.then(second) if first and second else first or second)

@@ -1,0 +1,202 @@
+"""All that the filters remember of their frames. It is float64 whatever the input, and does not grow."""
+
+import copy
+import heapq
+import math
+
+import numpy as np
+
+from specarm._accumulate.frame_checks import Loudest, without_echoes
+from specarm._accumulate.intake import Block, bad_frame
+from specarm._accumulate.patch import DriftMonitor, patch_of
+from specarm._backend import kernels
+from specarm._backend.arrays import host
+from specarm._backend.space import Space
+from specarm._types import Array
+
+LOUDEST = 16
+"""How many of the most surprising frames are remembered."""
+
+
+class Statistics:
+    """Running sums over frames on `grid`, weighted by their durations (West 1979).
+
+    Attributes
+    ----------
+    count, time : int, float
+        The number of frames, and their total duration.
+    mean : ndarray of shape (m,)
+    scatter : ndarray
+        The sum of ``dt (y - mean)^2`` for each real number in `mean`.
+    exposure, repeats : ndarray of shape (m,), or None
+        Each entry's own total duration and number of frames, once a frame has been masked.
+    monitor : DriftMonitor or None
+        None once a frame has been masked within the patch.
+    loudest : tuple of (float, int)
+        The largest squared departures of a frame from the mean before it, in units of their variance, and its index.
+    """
+
+    def __init__(self, grid: tuple[int, ...], space: Space) -> None:
+        self.grid, self.space, self.count, self.time = grid, space, 0, 0.0
+        self.mean, self.scatter = space.zeros(False), space.zeros(False)
+        self.exposure: Array = None
+        self.repeats: Array = None
+        self.monitor: DriftMonitor | None = DriftMonitor()
+        self.loudest: Loudest = ()
+        self._lent = False
+
+    def copy(self) -> "Statistics":
+        """Return an independent copy."""
+        if self.count == 0:
+            return Statistics(self.grid, self.space)
+        other = copy.copy(self)
+        other.mean, other.scatter, other._lent = self.mean.copy(), self.scatter.copy(), False
+        return other
+
+    def in_space(self, space: Space) -> "Statistics":
+        """Return the statistics with their arrays where the vectors of `space` lie."""
+        other = copy.copy(self)
+        for name in ("mean", "scatter", "exposure", "repeats"):
+            setattr(other, name, None if getattr(other, name) is None else space.xp.asarray(getattr(other, name)))
+        other.space = space
+        return other
+
+    def lend_mean(self) -> Array:
+        """Return the mean for keeps. It is copied only if another frame arrives."""
+        self._lent = True
+        return self.mean
+
+    def entry_scatter(self) -> Array:
+        """Return the sum of ``dt |y - mean|^2`` for each entry, (m,)."""
+        return self.scatter if self.scatter.size == self.mean.size else self.scatter[::2] + self.scatter[1::2]
+
+    def _make_complex(self) -> None:
+        if self.mean.dtype.kind != "c":
+            self.mean, self.scatter = self.mean.astype(complex), self.scatter.astype(complex).view(float)
+
+    def check(self, block: Block) -> None:
+        """Raise if `add` would fail on this block, and so leave the statistics spoilt."""
+        if block.values.dtype.kind in "fc":
+            with self.space.comm.agreed():
+                for index, values in enumerate(block.values, block.first):
+                    if not kernels.dot(values, values) < 1e300:
+                        raise bad_frame(index, values, self.grid)
+
+    def _patches(self, values: Array) -> Array:
+        """Return the patch of each frame, on the host. Of a scattered frame, every rank gets the same one."""
+        if not self.space.scattered:
+            return host(values.reshape(-1, *self.grid)[:, *patch_of(self.grid)])
+        (middle,), held = patch_of((self.space.size,)), self.space.held
+        patches = np.zeros((len(values), middle.stop - middle.start), values.dtype)
+        both = np.arange(max(middle.start, held.start), min(middle.stop, held.stop))
+        patches[:, both - middle.start] = values[:, both - held.start]
+        return self.space.total(patches)
+
+    def add(self, block: Block) -> None:
+        """Take a block in, in place. A frame that is not finite raises, and the statistics must then be dropped."""
+        values = block.values
+        if values.dtype.kind == "c":
+            self._make_complex()
+        elif self.mean.dtype.kind == "c":
+            values = values.astype(complex)
+        if block.hidden is not None and self._patches(block.hidden).any():
+            self.monitor = None
+        if block.hidden is None and self.exposure is None:
+            self._add_whole(values, block)
+        else:
+            self.check(block)
+            for j, dt in enumerate(block.dt):
+                seen = self.space.xp.ones(self.mean.size, bool) if block.hidden is None else ~block.hidden[j]
+                self._absorb(values[j], 0.0, seen * dt, seen.astype(np.int64))
+                self.count, self.time = self.count + 1, self.time + dt
+        if self.monitor:
+            self.monitor = self.monitor.after(self._patches(values), block.dt)
+
+    def _add_whole(self, values: Array, block: Block) -> None:
+        if self.count == 0 and len(values) == 1:  # leaves the pages of `scatter` untouched
+            self.check(block)
+            self.mean, self.count, self.time = values[0].astype(self.mean.dtype), 1, float(block.dt[0])
+            self.loudest = ((0.0, 0),)
+            return
+        if self._lent:
+            self.mean, self._lent = self.mean.copy(), False
+        clock = np.concatenate(([self.time], block.dt)).cumsum()
+        pull = block.dt / clock[1:]
+        weight = pull * clock[:-1]
+        energy = kernels.welford(kernels.floats(values), pull, weight, kernels.floats(self.mean), self.scatter)
+        energy = self.space.total(energy)
+        if not energy.sum() < math.inf:
+            self.check(block)
+            j = int(np.argmin(np.isfinite(energy)))
+            raise bad_frame(block.first + j, values[j], self.grid)
+        loud = zip((energy * weight).tolist(), range(self.count, self.count + len(pull)), strict=True)
+        self.loudest = tuple(heapq.nlargest(LOUDEST, (*self.loudest, *loud)))
+        self.count, self.time = self.count + len(pull), float(clock[-1])
+
+    def _per_entry(self) -> tuple[Array, Array]:
+        return (self.time, self.count) if self.exposure is None else (self.exposure, self.repeats)
+
+    def _absorb(self, mean: Array, scatter: Array, exposure: Array, repeats: Array) -> None:
+        """Add the sums of other frames (Chan, Golub and LeVeque 1983)."""
+        own_exposure, own_repeats = self._per_entry()
+        total = own_exposure + exposure
+        pull, step = exposure / np.where(total > 0, total, 1), mean - self.mean
+        self.scatter = self.scatter + scatter + kernels.floats(step * np.sqrt(pull * own_exposure)) ** 2
+        self.mean = self.mean + pull * step
+        if np.ndim(total):
+            self.exposure, self.repeats = total, own_repeats + repeats
+
+    def merged(self, later: "Statistics") -> "Statistics":
+        """Return the statistics of these frames followed by those of `later`."""
+        both, later = copy.copy(self), copy.copy(later)
+        if both.mean.dtype != later.mean.dtype:
+            both._make_complex()
+            later._make_complex()
+        both._absorb(later.mean, later.scatter, *later._per_entry())
+        both.count, both.time = self.count + later.count, self.time + later.time
+        both.monitor = self.monitor.then(later.monitor) if self.monitor and later.monitor else None
+        loud = later.loudest
+        if later.count == 1 and both.exposure is None:  # all that it adds to the scatter is its own departure
+            loud = ((self.space.sum(both.scatter - self.scatter), 0),)
+        elif (
+            self.count
+            and both.monitor
+            and later.monitor
+            and (energies := [e for e, _ in (*self.loudest, *loud) if e > 0])
+            and loud
+        ):
+            run, whole = later.monitor.patch(), both.monitor.patch()
+            assert run and whole
+            loud = without_echoes(loud, float(np.median(energies)), run, whole, self.space.sum(both.scatter))
+        shifted = ((energy, self.count + index) for energy, index in loud)
+        both.loudest = tuple(heapq.nlargest(LOUDEST, (*self.loudest, *shifted)))
+        return both
+
+
+class Backlog:
+    """Large frames of a narrow type wait here, so the float64 statistics are read and written an eighth as often."""
+
+    def __init__(self) -> None:
+        self.dt: list[float] = []
+        self._frames = np.empty((8, 0))
+
+    def add(self, block: Block, statistics: Statistics) -> None:
+        """Hold a checked block of one frame, or pass it on to `statistics`."""
+        frame = block.values[0]
+        if self.dt and (frame.dtype != self._frames.dtype or block.hidden is not None):
+            self.fold_into(statistics)
+        if frame.size < 1 << 16 or frame.itemsize > 4 or block.hidden is not None or not statistics.space.plain:
+            statistics.add(block)
+            return
+        if (frame.dtype, frame.size) != (self._frames.dtype, self._frames.shape[1]):
+            self._frames = np.empty((len(self._frames), frame.size), frame.dtype)
+        self._frames[len(self.dt)] = frame
+        self.dt.append(float(block.dt[0]))
+        if len(self.dt) == len(self._frames):
+            self.fold_into(statistics)
+
+    def fold_into(self, statistics: Statistics) -> None:
+        """Pass on the frames that are waiting."""
+        if self.dt:
+            statistics.add(Block(self._frames[: len(self.dt)], np.array(self.dt), statistics.count))
+            self.dt = []

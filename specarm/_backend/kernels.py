@@ -1,0 +1,277 @@
+"""The numba kernels of the filters and engines. Callers check shapes; complex arrays come as pairs of floats."""
+
+from typing import Any
+
+import numpy as np
+
+from specarm._backend.arrays import host, on_gpu, xp_of
+from specarm._backend.jit import kernel
+from specarm._backend.threads import spread
+from specarm._types import Array
+
+PIECE = 1 << 14
+"""Entries in one piece of work: a few arrays of this length stay in a core's second-level cache."""
+
+_WORTH_THREADS = 1 << 18
+
+
+def floats(x: Array) -> Array:
+    """View a contiguous flat array as real numbers: a complex entry becomes two."""
+    return x.view(x.real.dtype) if x.dtype.kind == "c" else x
+
+
+def _gpu() -> Any:
+    from specarm._backend import gpu_kernels as kernels
+
+    return kernels
+
+
+def _over_pieces(function: Array, size: int, *args: object, passes: int = 1) -> None:
+    pieces = -(-size // PIECE)
+    if size * passes < _WORTH_THREADS:
+        function(0, pieces, *args)
+    else:
+        spread(lambda first, stop: function(first, stop, *args), pieces)
+
+
+@kernel
+def _welford(
+    first: int, stop: int, frames: Array, pull: Array, weight: Array, mean: Array, scatter: Array, energy: Array
+) -> None:
+    count = frames.shape[0]
+    for piece in range(first, stop):
+        lo, hi = piece * PIECE, min((piece + 1) * PIECE, mean.size)
+        m, s = mean[lo:hi], scatter[lo:hi]
+        for j in range(0, count - 3, 4):  # four frames a pass, so that the state is read and written a quarter as often
+            y0, y1, y2, y3 = frames[j, lo:hi], frames[j + 1, lo:hi], frames[j + 2, lo:hi], frames[j + 3, lo:hi]
+            p0, p1, p2, p3 = pull[j], pull[j + 1], pull[j + 2], pull[j + 3]
+            w0, w1, w2, w3 = weight[j], weight[j + 1], weight[j + 2], weight[j + 3]
+            e0 = e1 = e2 = e3 = 0.0
+            for i in range(m.size):
+                d0 = y0[i] - m[i]
+                a = m[i] + p0 * d0
+                d1 = y1[i] - a
+                a += p1 * d1
+                d2 = y2[i] - a
+                a += p2 * d2
+                d3 = y3[i] - a
+                m[i] = a + p3 * d3
+                d0, d1, d2, d3 = d0 * d0, d1 * d1, d2 * d2, d3 * d3
+                s[i] += w0 * d0 + w1 * d1 + w2 * d2 + w3 * d3
+                e0, e1, e2, e3 = e0 + d0, e1 + d1, e2 + d2, e3 + d3
+            energy[piece, j], energy[piece, j + 1], energy[piece, j + 2], energy[piece, j + 3] = e0, e1, e2, e3
+        for j in range(count - count % 4, count):
+            y, p, w, e = frames[j, lo:hi], pull[j], weight[j], 0.0
+            for i in range(m.size):
+                d = y[i] - m[i]
+                m[i] += p * d
+                s[i] += w * (d * d)
+                e += d * d
+            energy[piece, j] = e
+
+
+def welford(frames: Array, pull: Array, weight: Array, mean: Array, scatter: Array) -> Array:
+    """Fold real `frames` (k, m) into `mean` and `scatter` (m,) in place; return each frame's sum of d^2, (k,).
+
+    For frame j with d = frame - mean: ``mean += pull[j] d`` and ``scatter += weight[j] d^2``.
+    """
+    if on_gpu(mean):
+        return host(_gpu().welford(frames, pull, weight, mean, scatter))
+    energy = np.empty((-(-mean.size // PIECE), len(frames)))
+    _over_pieces(_welford, mean.size, frames, pull, weight, mean, scatter, energy, passes=len(frames))
+    return energy.sum(axis=0)
+
+
+@kernel
+def _relax(first: int, stop: int, state: Array, share: Array, data: Array) -> None:
+    lo, hi = first * PIECE, min(stop * PIECE, state.size)
+    z, k, y = state[lo:hi], share[lo:hi], data[lo:hi]
+    for i in range(z.size):
+        z[i] += k[i] * (y[i] - z[i])
+
+
+def relax(state: Array, share: Array, data: Array) -> None:
+    """Take one fixed-gain step on each mode, in place: ``state += share * (data - state)``. All are flat."""
+    if on_gpu(state):
+        _gpu().relax(state, share, data)
+    else:
+        _over_pieces(_relax, state.size, state, share, data)
+
+
+@kernel
+def _dot(first: int, stop: int, a: Array, b: Array, sums: Array) -> None:
+    for piece in range(first, stop):
+        x, y = a[piece * PIECE : (piece + 1) * PIECE], b[piece * PIECE : (piece + 1) * PIECE]
+        total = 0.0
+        for i in range(x.size):
+            total += np.float64(x[i]) * y[i]
+        sums[piece] = total
+
+
+def dot(a: Array, b: Array) -> Any:
+    """Return the real part of the inner product of two flat arrays of one type, summed in float64."""
+    a, b = floats(a), floats(b)
+    if on_gpu(a):
+        return _gpu().dot(a, b)
+    sums = np.empty(-(-a.size // PIECE))
+    _over_pieces(_dot, a.size, a, b, sums)
+    return float(sums.sum())
+
+
+@kernel
+def _combine(first: int, stop: int, target: Array, keep: float, scale: float, other: Array) -> None:
+    y, x = target[first * PIECE : stop * PIECE], other[first * PIECE : stop * PIECE]
+    for i in range(y.size):
+        y[i] = keep * y[i] + scale * x[i]
+
+
+def combine(target: Array, keep: float, scale: float, other: Array) -> None:
+    """Set ``target = keep * target + scale * other`` in place, for flat arrays of one type."""
+    target = floats(target)
+    if on_gpu(target):
+        _gpu().combine(target, float(keep), scale if on_gpu(scale) else float(scale), floats(other))
+    else:
+        _over_pieces(_combine, target.size, target, float(keep), float(scale), floats(other))
+
+
+def shifted_power(base: Array, shift: float, exponent: float) -> Array:
+    """Return ``(base + shift) ** exponent``. NumPy's power is quicker than numba's, so only the threads are ours."""
+    if on_gpu(base) or np.ndim(base) != 1:
+        return (base + shift) ** exponent
+    result = np.empty(base.size)
+
+    def fill(first: int, stop: int) -> None:
+        for lo in range(first * PIECE, stop * PIECE, PIECE):
+            piece = np.add(base[lo : lo + PIECE], shift, out=result[lo : lo + PIECE])
+            piece **= exponent
+
+    _over_pieces(fill, base.size, passes=8)
+    return result
+
+
+@kernel
+def _tally(cell: Array, counts: Array, coefficients: Array, power: Array) -> None:
+    for i in range(cell.size):
+        z = coefficients[i]
+        power[cell[i]] += counts[i] * (z.real * z.real + z.imag * z.imag)
+
+
+def tally(cell: Array, counts: Array, coefficients: Array) -> Array:
+    """Return the sum of ``counts * |coefficients|^2`` over the modes of each cell, (256 * 256,)."""
+    power = xp_of(cell).zeros(1 << 16)
+    (_gpu().tally if on_gpu(cell) else _tally)(cell, counts, coefficients, power)
+    return power
+
+
+def group(gain: Array, laplacian: Array, counts: Array) -> tuple[Array, Array]:
+    """Sort modes into cells of 2 an octave in `gain` and 8 an octave in `laplacian` (below 16).
+
+    Return each mode's cell, (modes,), and the cells' counts and count-weighted sums of gain and Laplacian,
+    (256 * 256, 3). The leading bits of a float stand in for its logarithm.
+    """
+    cell, sums = xp_of(gain).empty(gain.size, np.uint16), xp_of(gain).zeros((1 << 16, 3))
+    scales = 0.937 / (float(gain.max()) or 1.0), 0.0587  # off the cell edges, where round numbers would fall
+    (_gpu().group if on_gpu(gain) else _group)(gain, laplacian, counts, scales, cell, sums)
+    return cell, sums
+
+
+@kernel
+def _group(gain: Array, laplacian: Array, counts: Array, scales: tuple[float, float], cell: Array, sums: Array) -> None:
+    scaled = np.empty((2, 1024))
+    bits = scaled.view(np.int64)
+    for lo in range(0, gain.size, 1024):
+        size = min(1024, gain.size - lo)
+        for i in range(size):
+            scaled[0, i] = gain[lo + i] * scales[0]
+            scaled[1, i] = laplacian[lo + i] * scales[1]
+        for i in range(size):
+            row = min(max(2 * 1023 - (bits[0, i] >> 51), 0), 255)
+            column = min(max(8 * 1023 - (bits[1, i] >> 49), 0), 255)
+            cell[lo + i] = 256 * row + column
+        for i in range(lo, lo + size):
+            sums[cell[i], 0] += counts[i]
+            sums[cell[i], 1] += counts[i] * gain[i]
+            sums[cell[i], 2] += counts[i] * laplacian[i]
+
+
+_LANES = 64
+
+
+@kernel
+def _levinson(first: int, stop: int, lags: Array, reflection: Array, weight: Array) -> None:
+    order = lags.shape[1]
+    for block in range(first, stop):
+        ur, ui = lags[block, :, 0].copy(), lags[block, :, 1].copy()
+        vr, vi = ur.copy(), ui.copy()
+        weight[block, 0] = 1 / ur[0]
+        for k in range(1, order):  # Schur's form of the recursion, which is as stable as Cholesky's
+            kr, ki = -ur[k] / vr[0], -ui[k] / vr[0]
+            for j in range(order - k):
+                ar, ai, br, bi = ur[k + j], ui[k + j], vr[j], vi[j]
+                for f in range(_LANES):
+                    xr, xi, yr, yi = ar[f], ai[f], br[f], bi[f]
+                    ar[f], ai[f] = xr + kr[f] * yr - ki[f] * yi, xi + kr[f] * yi + ki[f] * yr
+                    br[f], bi[f] = yr + kr[f] * xr + ki[f] * xi, yi + kr[f] * xi - ki[f] * xr
+            reflection[block, k, 0], reflection[block, k, 1] = kr, ki
+            weight[block, k] = 1 / vr[0]
+
+
+@kernel
+def _lattice(first: int, stop: int, reflection: Array, weight: Array, x: Array) -> None:
+    order = x.shape[1]
+    for block in range(first, stop):
+        fr, fi = x[block, :, 0].copy(), x[block, :, 1].copy()
+        br, bi = fr.copy(), fi.copy()
+        for sweep in range(2):  # the analysis filter, the weights, then the filter's adjoint
+            for step in range(1, order):
+                k = step if sweep == 0 else order - step
+                kr, ki = reflection[block, k, 0], reflection[block, k, 1]
+                for j in range(order - k):
+                    pr, pi, qr, qi = fr[j], fi[j], br[k + j], bi[k + j]
+                    for f in range(_LANES):
+                        xr, xi, yr, yi = qr[f], qi[f], pr[f], pi[f]
+                        qr[f], qi[f] = xr + kr[f] * yr - ki[f] * yi, xi + kr[f] * yi + ki[f] * yr
+                        pr[f], pi[f] = yr + kr[f] * xr + ki[f] * xi, yi + kr[f] * xi - ki[f] * xr
+            if sweep == 0:
+                br *= weight[block]
+                bi *= weight[block]
+                fr[:] = 0
+                fi[:] = 0
+        x[block, :, 0], x[block, :, 1] = fr + br, fi + bi
+
+
+class ToeplitzInverses:
+    """The inverses of many Hermitian positive definite Toeplitz matrices, as lattice filters.
+
+    Each is applied as ``L* D L`` with positive D, so it stays positive definite whatever the rounding. For k matrices
+    of order b, memory is O(k b) and a product takes O(k b^2).
+
+    Parameters
+    ----------
+    lags : ndarray, shape (b, k)
+        The first column of each matrix.
+    """
+
+    def __init__(self, lags: Array) -> None:
+        packed = self._pack(lags)
+        packed[-1, 0, 0, lags.shape[1] - (len(packed) - 1) * _LANES :] = 1
+        self._reflection, self._weight = np.zeros_like(packed), np.empty_like(packed[:, :, 0])
+        spread(lambda first, stop: _levinson(first, stop, packed, self._reflection, self._weight), len(packed))
+
+    @staticmethod
+    def _pack(x: Array) -> Array:
+        order, count = x.shape
+        padded = np.zeros((order, -(-count // _LANES) * _LANES), complex)
+        padded[:, :count] = x
+        return np.ascontiguousarray(padded.view(float).reshape(order, -1, _LANES, 2).transpose(1, 0, 3, 2))
+
+    def apply(self, x: Array) -> Array:
+        """Multiply each column of `x` (b, k) by its matrix's inverse."""
+        packed = self._pack(x)
+        spread(lambda first, stop: _lattice(first, stop, self._reflection, self._weight, packed), len(packed))
+        return np.ascontiguousarray(packed.transpose(1, 0, 3, 2)).reshape(len(x), -1).view(complex)[:, : x.shape[1]]
+
+
+def toeplitz_inverses(lags: Array) -> Any:
+    """Return `ToeplitzInverses`, or its counterpart for the GPU that `lags` lie on."""
+    return (_gpu().ToeplitzInverses if on_gpu(lags) else ToeplitzInverses)(lags)

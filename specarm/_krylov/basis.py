@@ -1,0 +1,47 @@
+"""The stored basis of a Krylov process."""
+
+import numpy as np
+
+from specarm._backend.space import Space
+from specarm._errors import ConvergenceError
+from specarm._krylov import settings
+from specarm._types import Array
+
+_BLOCK_BYTES = 32 << 20
+
+
+class KrylovBasis:
+    """A growing list of vectors, held in blocks so that products with all of them are matrix products."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._blocks: list[Array] = []
+        self.count = 0
+
+    def append(self, vector: Array) -> None:
+        """Keep a copy of `vector`; raise if the store would pass its cap."""
+        if (self.count + 1) * self.space.share * vector.dtype.itemsize > settings.BASIS_BYTES:
+            raise ConvergenceError(
+                f"the Krylov basis reached its cap of {settings.BASIS_BYTES / 2**30:.3g} GiB at {self.count} vectors "
+                "without converging. Try a smoothness or precision prior, which keeps no basis, a looser rtol or a "
+                "larger alpha."
+            )
+        rows = min(256, max(1, _BLOCK_BYTES // (self.space.share * vector.dtype.itemsize)))
+        if self.count % rows == 0:
+            self._blocks.append(self.space.xp.empty((rows, vector.size), vector.dtype))
+        self._blocks[-1][self.count % rows] = vector
+        self.count += 1
+
+    def _filled(self, count: int) -> list[tuple[int, Array]]:
+        rows = len(self._blocks[0])
+        return [(i * rows, block[: count - i * rows]) for i, block in enumerate(self._blocks) if i * rows < count]
+
+    def coefficients(self, vector: Array) -> Array:
+        """Return the inner product of each stored vector with `vector`, (count,)."""
+        conjugate = vector.conj()
+        return self.space.total(np.concatenate([block @ conjugate for _, block in self._filled(self.count)])).conj()
+
+    def combine(self, weights: Array) -> Array:
+        """Return the sum of the first ``len(weights)`` vectors, each times its weight."""
+        weights = self.space.xp.asarray(weights)
+        return sum(weights[first : first + len(block)] @ block for first, block in self._filled(len(weights)))

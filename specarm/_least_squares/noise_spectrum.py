@@ -1,0 +1,71 @@
+"""Spectra of stationary noise, evaluated on the modes of a Fourier or cosine basis."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from specarm._backend.arrays import xp_of
+from specarm._operators.bases import Fourier, Transform
+from specarm._types import Array
+
+
+class NoiseSpectrum:
+    """The spectrum of stationary noise of unit variance."""
+
+    def power(self, basis: Transform) -> Array:
+        """Return the noise variance of each mode of `basis`, (modes,). Its average over all modes is 1."""
+        if isinstance(basis, Fourier):
+            angles = [2 * np.pi * np.fft.fftfreq(n)[:k] for n, k in zip(basis.dims, basis.spectrum, strict=True)]
+        else:
+            angles = [np.pi * np.arange(n) / n for n in basis.dims]
+        power = basis.xp.asarray(self._shape(angles, signed=isinstance(basis, Fourier)).ravel())
+        return power / np.average(power, weights=basis.counts)
+
+    def _shape(self, angles: list[Array], signed: bool) -> Array:
+        """Return the spectrum on the grid of these angular frequencies; even in each axis unless `signed`."""
+        raise NotImplementedError
+
+
+def along_axes(matrices: list[Array], grid: Array) -> Array:
+    """Multiply each axis of `grid` by its matrix."""
+    for matrix in matrices:
+        grid = np.tensordot(grid, xp_of(grid).asarray(matrix), axes=(0, 1))
+    return grid
+
+
+@dataclass(frozen=True)
+class Diffused(NoiseSpectrum):
+    """White noise that has been smoothed, and some that has not: the spectrum falls from 1 towards `floor`."""
+
+    beta: float
+    floor: float
+
+    @staticmethod
+    def rate(laplacian: Array) -> Array:
+        """Return how fast smoothing damps each mode. The power is that of interpolation and small Gaussian filters."""
+        return 4 * (laplacian / 4) ** 1.2
+
+    def at(self, laplacian: Array) -> Array:
+        """Return the spectrum at these eigenvalues of minus the Laplacian."""
+        return self.floor + (1 - self.floor) * np.exp(-self.beta * self.rate(laplacian))
+
+    def _shape(self, angles: list[Array], signed: bool) -> Array:
+        return self.at(reduce(np.add.outer, [4 * np.sin(angle / 2) ** 2 for angle in angles]))
+
+
+@dataclass(frozen=True, eq=False)
+class Banded(NoiseSpectrum):
+    """A spectrum whose logarithm is interpolated between its values at the `centres` of bands along each axis."""
+
+    centres: list[Array]
+    log_power: Array
+
+    def _shape(self, angles: list[Array], signed: bool) -> Array:
+        hats = [
+            np.array(
+                [np.interp(np.log(np.abs(angle).clip(1e-12)), np.log(centre), unit) for unit in np.eye(len(centre))]
+            ).T
+            for angle, centre in zip(angles, self.centres, strict=True)
+        ]
+        return np.exp(along_axes(hats, self.log_power))

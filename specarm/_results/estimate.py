@@ -1,0 +1,335 @@
+"""The result of a read-out. The mean is ready; all else is computed when first asked for, and never changes."""
+
+import math
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from specarm._accumulate.noise_from_repeats import Reading
+from specarm._backend.arrays import frozen, xp_of
+from specarm._checks import flat_on_grid, positive, whole
+from specarm._errors import ModelWarning
+from specarm._filters import Filter, tikhonov
+from specarm._learning.alpha_rules import Curve, apply_rule, rule_name
+from specarm._learning.choice import Choice
+from specarm._learning.evidence import WeightedPosterior
+from specarm._operators.arrays import as_numbers
+from specarm._results.diagnostics import Diagnostics, neighbour_correlation
+from specarm._results.forecast import Forecast, Time
+from specarm._results.local_scale import LocalScale
+from specarm._types import Array, Seed
+from specarm.priors import Prior
+
+
+def _frozen(array: Array) -> Array:
+    return frozen(xp_of(array).ascontiguousarray(array))
+
+
+class Estimate:
+    """A reconstruction with its error bars. Get one from `solve` or from a filter's ``estimate()``.
+
+    Error bars are the root of the expected squared error if the truth is drawn from the prior. For Tikhonov's method
+    that is the posterior's standard deviation. Where the evidence leaves alpha, order or length open, they are averaged
+    over these, about `mean`. For a blur of photon counts they are scaled by the local noise and detail.
+
+    Arrays are CuPy's if the frames were, and a `DistributedArray` if the operator is pylops-mpi's.
+
+    Attributes
+    ----------
+    mean : ndarray
+        The reconstruction, on the operator's `dims`; with an unknown boundary, on the frame's grid. Read-only.
+    alpha : float
+        The scale of the prior's precision.
+    count, time : int, float
+        The number of frames, and their total duration.
+    model : Model
+    """
+
+    def __init__(self, reading: Reading, choice: Choice, method: Filter, unknown: Array, alpha: float | None) -> None:
+        self._reading, self._choice, self._method, self._unknown = reading, choice, method, unknown
+        self._solver = choice.best.solver
+        self.model, self.count, self.time = reading.model, reading.count, reading.time
+        self._domain, self._frames = self.model.operator.domain, self.model.operator.codomain
+        self._mean = _frozen(self._solver.shown(unknown))
+        self.mean = self._domain.give(self._mean)
+        self.alpha = choice.best.eps / self._eps_per_alpha if alpha is None else alpha
+        self._envelope = None if reading.growth is None else LocalScale(reading.centred, reading.growth, choice)
+        self._stds: dict[bool, tuple[Array, float]] = {}
+
+    def _warn(self) -> "Estimate":
+        """Issue what has been found wrong. With alpha and the noise both given, nothing has been looked for yet."""
+        looked = self._choice.rule != "given" or self.model.noise_level is None
+        for text in self._choice.warnings + (self._reading.steadiness.warnings if looked else ()):
+            warnings.warn(text, ModelWarning, stacklevel=3)
+        return self
+
+    @property
+    def _eps_per_alpha(self) -> float:
+        return self.model.eps_per_alpha(self._choice.level, self._reading.exposure)
+
+    @property
+    def prior(self) -> Prior:
+        """The prior's shape, with a learned order and length filled in."""
+        return self._solver.prior
+
+    @property
+    def noise_std(self) -> Any:
+        """The standard deviation of an entry of one frame at ``dt = 1``: a float, or an array if it varies."""
+        return self._frames.give(self._noise_std) if np.ndim(self._noise_std) else self._noise_std
+
+    @cached_property
+    def _noise_std(self) -> Any:
+        given = self.model.noise_std
+        return self._choice.level * self._reading.relative_std if given is None else given
+
+    @cached_property
+    def _observed(self) -> Array:
+        observed = self._reading.whitening.observed
+        frame = self._reading.frame if observed is None else np.where(observed, self._reading.frame, np.nan)
+        return _frozen(frame.reshape(self.model.operator.dimsd))
+
+    @property
+    def data(self) -> Array:
+        """The time-weighted mean frame, on `dimsd`; NaN where an entry was never observed."""
+        return self._frames.give(self._observed)
+
+    @cached_property
+    def _predicted(self) -> Array:
+        frame = self.model.operator._matvec(self._unknown)
+        frame = frame + self._solver.whitening.fitted_baseline(self._reading.frame - frame)
+        return _frozen(frame.reshape(self.model.operator.dimsd))
+
+    @property
+    def predicted(self) -> Array:
+        """The frame that the estimate and the fitted baseline give, on `dimsd`."""
+        return self._frames.give(self._predicted)
+
+    @property
+    def residual(self) -> Array:
+        """`data` less `predicted`."""
+        return self._frames.give(self._observed - self._predicted)
+
+    @cached_property
+    def _dimension(self) -> tuple[float, float]:
+        return self._solver.dimension(self._choice.best.eps)
+
+    @property
+    def effective_dimension(self) -> float:
+        """The number of modes that the data determine, rather than the prior."""
+        return self._dimension[0]
+
+    @property
+    def effective_dimension_error(self) -> float:
+        """Its standard error: 0 unless it comes from random probes."""
+        return self._dimension[1]
+
+    def _shift(self, part: WeightedPosterior) -> Array:
+        """Return how far a component's mean lies from ours, (n,)."""
+        if len(self._choice.components) == 1:
+            return 0 * self._unknown
+        origin = 0 if self._reading.origin is None else self._reading.origin
+        return part.solver.mean(part.data, part.eps, self._method) + origin - self._unknown
+
+    def _parts(self, bias: bool) -> list[WeightedPosterior]:
+        return self._choice.components if bias else [self._choice.best]
+
+    def _std(self, bias: bool) -> tuple[Array, float]:
+        if bias not in self._stds:
+            total, error, parts = 0.0, 0.0, self._parts(bias)
+            for part in parts:
+                variance, part_error = part.solver.variance(part.eps, self._method, bias)
+                spread = np.abs(part.solver.shown(self._shift(part))) ** 2 if len(parts) > 1 else 0
+                total, error = total + part.weight * (part.noise * variance + spread), error + part.weight * part_error
+            envelope = self._envelope
+            scale = self._solver.shown(envelope.scale if bias else envelope.noise_scale) if envelope else 1
+            self._stds[bias] = _frozen(np.sqrt(total) * scale), error
+        return self._stds[bias]
+
+    def std(self, bias: bool = True) -> Array:
+        """Return the error bar of each entry of `mean`.
+
+        Parameters
+        ----------
+        bias : bool
+            False leaves out what the data cannot resolve, and gives only the scatter that the noise causes.
+        """
+        return self._domain.give(self._std(bool(bias))[0])
+
+    @property
+    def std_error(self) -> float:
+        """The rms relative error of `std()`: 0 unless it comes from random samples."""
+        return self._std(True)[1]
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper ends within which each entry lies with probability `level`.
+
+        For a complex unknown they bound the real and the imaginary part separately.
+        """
+        if not positive(level, "level") < 1:
+            raise ValueError(f"level is a probability between 0 and 1, such as 0.95; got {level!r}")
+        half = ndtri(0.5 + level / 2) * self._std(True)[0] * ((1 + 1j) / math.sqrt(2) if self._solver.is_complex else 1)
+        return self._domain.give(self._mean - half), self._domain.give(self._mean + half)
+
+    def sample(self, count: int = 1, rng: Seed = None) -> Array:
+        """Draw `count` unknowns that the data allow, of shape ``(count, *mean.shape)``."""
+        count = whole(count, "count", 0)
+        rng, parts = self._domain.comm.common(np.random.default_rng(rng)), self._choice.components
+        samples = self._domain.xp.empty((count, *self._mean.shape), self._mean.dtype)
+        for sample, index in zip(
+            samples, rng.choice(len(parts), count, p=[part.weight for part in parts]), strict=True
+        ):
+            part = parts[index]
+            error = math.sqrt(part.noise) * part.solver.draw(part.eps, self._method, True, rng)
+            # Either sign of the shift keeps the samples centred on `mean`, with the variance that `std` reports.
+            error = error + rng.choice([-1, 1]) * self._shift(part)
+            if self._envelope:
+                error = self._envelope.of_draw(error, part.solver, part.eps)
+            sample[...] = self._mean + part.solver.shown(error)
+        return self._domain.give(samples)
+
+    def _weights(self, weights: Any) -> Array:
+        """Return the conjugate of a functional's weights, on the whole flat unknown."""
+        weights = self._domain.take(weights, "weights")
+        with self._domain.comm.agreed():
+            weights = flat_on_grid(as_numbers(weights, "weights", in_place=True), self._mean.shape, "weights")
+        if weights.dtype.kind == "c" and not self._solver.is_complex:
+            raise ValueError(
+                "the unknown is real, so the weights must be too; take their real and imaginary parts in turn"
+            )
+        padded = np.zeros_like(self._unknown)
+        self._solver.shown(padded)[...] = weights.conj().reshape(self._mean.shape)
+        return padded
+
+    def _inner(self, w: Array, u: Array) -> Any:
+        return self._domain.total(np.vdot(w, u)).item()
+
+    def functional(self, weights: Any) -> tuple[Any, float]:
+        """Return ``sum(weights * mean)`` and its error bar: an area, a flux, or one entry less another.
+
+        Parameters
+        ----------
+        weights : array_like
+            Of the shape of `mean`.
+        """
+        w = self._weights(weights)
+        variance = sum(
+            part.weight
+            * (
+                part.noise * part.solver.quadratic(w, part.eps, self._method, True)
+                + abs(self._inner(w, self._shift(part))) ** 2
+            )
+            for part in self._choice.components
+        )
+        scale = self._envelope.of_functional(w) if self._envelope else 1
+        return self._inner(w, self._unknown), math.sqrt(variance) * scale
+
+    @cached_property
+    def _rms_forecast(self) -> Forecast:
+        now = math.sqrt(self._domain.mean(self._std(True)[0] ** 2))
+        return Forecast(self._reading, self._choice, self._method, now, None)
+
+    def _forecast(self, weights: Any) -> Forecast:
+        if weights is None:
+            return self._rms_forecast
+        return Forecast(self._reading, self._choice, self._method, self.functional(weights)[1], self._weights(weights))
+
+    def forecast(self, times: Any, weights: Any = None, *, probability: float = 0.5) -> Array:
+        """Return the rms error bar, or that of the functional with `weights`, at each of the total `times`.
+
+        Parameters
+        ----------
+        times : float or array_like
+            In the units of `dt`.
+        weights : array_like, optional
+            Of the shape of `mean`.
+        probability : float
+            That the error bar will be no larger. It is uncertain because new data change a fitted prior and noise.
+        """
+        forecast = self._forecast(weights)
+        stds = [forecast.std(positive(t, "each time") / self.time, probability) for t in np.ravel(times)]
+        return np.reshape(stds, np.shape(times))[()]
+
+    def time_to(self, std: float, weights: Any = None, *, probability: float = 0.5) -> Time:
+        """Return the total time at which the rms error bar, or that of the functional with `weights`, reaches `std`.
+
+        Parameters
+        ----------
+        std : float
+            The target, in the units of `mean` or of the functional.
+        weights : array_like, optional
+            Of the shape of `mean`.
+        probability : float
+            That this time will be enough. Plan with 0.9: where the error bar falls slowly, it can be far longer.
+
+        Returns
+        -------
+        float
+            In the units of `dt`, and below `time` if the target has already been reached. It is inf if there is a floor
+            above `std`, and then its `reason` says what sets it.
+        """
+        return self._forecast(weights).time_to(positive(std, "std"), probability)
+
+    def curve(self, rule: str | None = None) -> Curve:
+        """Return what a rule looks at, against alpha and under the chosen prior; by default the rule that was used."""
+        name = rule_name(rule or ("evidence" if self._choice.rule == "given" else self._choice.rule))
+        fitted = name == "evidence" and self._reading.level is None
+        method = tikhonov if self._method.fixed_gain else self._method
+        curve = apply_rule(name, self._choice.spectrum, None if fitted else self._choice.best.noise, method)
+        return replace(curve, alpha=curve.alpha / self._eps_per_alpha, best=curve.best / self._eps_per_alpha)
+
+    def picard(self) -> tuple[Array, Array]:
+        """Return falling singular values and the size of the data's coefficient on each, for a Picard plot.
+
+        Both are in units of the mean frame's noise, and the singular values include the prior's standard deviation:
+        data that follow the model lie near ``sqrt(1 + s^2)``. Large problems give an rms value for each group of modes.
+        """
+        gain, power = self._choice.spectrum.per_mode()
+        return np.sqrt(gain / self._choice.best.eps), np.sqrt(power / self._choice.best.noise)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """How the estimate was reached, and how well the model fits. Print it."""
+        reading, choice, whitening = self._reading, self._choice, self._solver.whitening
+        residual = whitening.apply(reading.frame - self._predicted.ravel())
+        noise, steadiness = reading.variance(choice.level), reading.steadiness
+        spectrum = choice.rough_spectrum
+        used = (
+            spectrum.free + float(spectrum.dimension(np.array(choice.best.eps)))
+            if spectrum
+            else self.effective_dimension
+        )
+        dof = max(whitening.dof - used, 1e-9)
+        chi2 = whitening.space.dot(residual, residual) / (noise * dof)
+        found = choice.warnings + steadiness.warnings
+        if choice.rule == "given" and chi2 > 1.5 + 8 / math.sqrt(dof) and not self._method.fixed_gain:
+            found += (
+                f"The residual is {math.sqrt(chi2):.3g} times the noise: alpha is too large, or the model is wrong.",
+            )
+        tinted = whitening.correlation is not reading.whitening.correlation
+        return Diagnostics(
+            engine=choice.engine.name,
+            reason=choice.engine.reason,
+            rule=choice.rule,
+            prior=repr(self.prior),
+            noise=reading.noise_note + ("; it is correlated between entries" if tinted else ""),
+            reduced_chi2=chi2,
+            residual_correlation=neighbour_correlation(whitening.on_grid(residual), self._frames),
+            rule_disagreement=choice.disagreement,
+            frame_correlation=steadiness.correlation,
+            drift=steadiness.drift,
+            outliers=steadiness.outliers,
+            model_error=math.sqrt(choice.misfit / noise),
+            warnings=found,
+        )
+
+    def __repr__(self) -> str:
+        shape = (self._domain.size,) if self._domain.scattered else self._mean.shape
+        noise = float(np.nanmean(np.square(self._noise_std))) ** 0.5
+        return (
+            f"Estimate(shape={shape}, frames={self.count}, alpha={self.alpha:.4g}, prior={self.prior!r}, "
+            f"noise_std={noise:.4g}, engine={self._choice.engine.name!r})"
+        )

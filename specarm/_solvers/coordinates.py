@@ -1,0 +1,128 @@
+"""The coordinates of conjugate gradients: those of a basis that makes the prior diagonal, if there is one."""
+
+from functools import cached_property
+
+import numpy as np
+
+from specarm._backend.kernels import floats
+from specarm._least_squares.whitening import Whitening
+from specarm._operators.bases import Basis, Cosine, Identity
+from specarm._operators.grid import Grid
+from specarm._solvers.modal import squared
+from specarm._solvers.shared_basis import own_svd
+from specarm._types import Array
+from specarm.priors import Power, Prior, Smoothness
+
+_SYMBOL_PROBES = 6
+
+
+class Coordinates:
+    """An orthonormal change of variables, and K in the new ones.
+
+    A half spectrum is scaled by the root of its counts and viewed as real numbers, which keeps inner products plain.
+
+    Attributes
+    ----------
+    grid : Grid or None
+        Where the working unknown lies, if that is not simply the operator's own grid.
+    values : ndarray of shape (modes,), or None
+        The operator's gain on each mode, if it is diagonal here: then a product costs a single transform.
+    """
+
+    def __init__(self, whitening: Whitening, prior: Prior) -> None:
+        self._whitening, A = whitening, whitening.operator
+        self._operator, self._complex = A, whitening.parts == 2
+        svd = None if A.explicit or A.real_domain else own_svd(whitening)
+        self.grid: Grid | None = None
+        self.values: Array = None
+        self.basis: Basis = Identity(A.shape[1])
+        if isinstance(prior, Smoothness) or (isinstance(prior, Power) and A._wraps):
+            self.grid = Grid(A, whitening.is_complex, prior.margin if isinstance(prior, Smoothness) else 0)
+            self.basis = self._left = self.grid.basis
+        if self.grid and A._wraps:
+            self.values = self.grid.transfer
+        elif svd and (svd.right.same_as(self.basis) or (isinstance(prior, Power) and svd.right.complete)):
+            self.basis, self._left, self.values = svd.right, svd.left, svd.values  # type: ignore[assignment]
+        self._root = None if self.basis.counts is None else np.sqrt(self.basis.counts)
+        size = self.basis.modes * (1 if self._root is None else 2)
+        self.space = A.domain if isinstance(self.basis, Identity) else A.domain.whole(size)
+
+    def spread(self, per_mode: Array) -> Array:
+        """Return real factors (modes,) as factors for a working vector."""
+        return per_mode if self._root is None else np.repeat(per_mode, 2)
+
+    def fold(self, coefficients: Array) -> Array:
+        """Return the working vector of these coefficients."""
+        return coefficients if self._root is None else floats(coefficients * self._root)
+
+    def unfold(self, c: Array) -> Array:
+        """Return the coefficients of a working vector."""
+        return c if self._root is None else c.view(complex) / self._root
+
+    def to_unknown(self, c: Array) -> Array:
+        """Return the unknown (n,) of a working vector."""
+        u = self.basis.inverse(self.unfold(c), overwrite=self._root is not None)
+        return self.grid.crop(u, self.grid.inside) if self.grid else u
+
+    def from_unknown(self, u: Array) -> Array:
+        """Apply the adjoint of `to_unknown`."""
+        u = u.astype(complex, copy=False) if self._complex else u
+        padded = self.grid and self.basis.size != u.size
+        return self.fold(self.basis.forward(self.grid.embed(u, self.grid.inside) if self.grid and padded else u))
+
+    @cached_property
+    def _gains(self) -> tuple[Array, Array]:
+        root = 1 if self._root is None else self._root
+        return self.values / root, self.values.conj() * root
+
+    def forward(self, c: Array) -> Array:
+        """Return K times a working vector."""
+        if self.values is None:
+            return self._whitening.apply(self._operator._matvec(self.to_unknown(c)))
+        y = self._left.inverse(self._gains[0] * (c if self._root is None else c.view(complex)), overwrite=True)
+        return self._whitening.apply(self.grid.crop(y, self.grid.frame) if self.grid and self._operator._wraps else y)
+
+    def adjoint(self, z: Array) -> Array:
+        """Return the working vector K* z."""
+        y = self._whitening.adjoint(z)
+        if self.values is None:
+            return self.from_unknown(self._operator._rmatvec(y))
+        c = self._gains[1] * self._left.forward(
+            self.grid.embed(y, self.grid.frame) if self.grid and self._operator._wraps else y
+        )
+        return c if self._root is None else floats(c)
+
+    def white(self, rng: np.random.Generator) -> Array:
+        """Draw a working vector of white noise."""
+        domain = self._operator.domain
+        space = domain if isinstance(self.basis, Identity) else domain.whole(self.basis.size)
+        return self.fold(self.basis.forward(space.normal(rng, self._complex)))
+
+    @cached_property
+    def frequencies(self) -> Basis:
+        """The basis in which K* K is taken to be nearly diagonal."""
+        known = self.values is not None or not isinstance(self.basis, Identity)
+        return self.basis if known else Cosine(self._operator.dims, self.space.xp)
+
+    @cached_property
+    def symbol(self) -> Array:
+        """The diagonal of K* K in the basis `frequencies`, roughly: the nearest spectral model, (modes,)."""
+        whitening = self._whitening
+        if self.values is not None and whitening.correlation is None:
+            if whitening.weights is None or isinstance(self._left, Identity):
+                return squared(self.values) * (1 if whitening.weights is None else whitening.weights**2)
+            return squared(self.values) * float(np.mean(whitening.weights**2))
+        rng, total = np.random.default_rng(0), 0.0
+        for _ in range(_SYMBOL_PROBES):
+            c = self.adjoint(whitening.space.signs(rng, self._complex))
+            total = total + squared(self.unfold(c) if self.frequencies is self.basis else self.frequencies.forward(c))
+        return locally_averaged(total / _SYMBOL_PROBES, getattr(self.frequencies, "spectrum", (self.basis.modes,)))
+
+
+def locally_averaged(values: Array, shape: tuple[int, ...]) -> Array:
+    """Average positive `values` with their neighbours on a grid of `shape`, by sums that cannot cancel."""
+    grid = values.reshape(shape)
+    for axis in [*range(len(shape))] * (2 if len(shape) < 3 else 1):
+        padded = np.moveaxis(np.pad(grid, [(int(a == axis),) * 2 for a in range(grid.ndim)], mode="edge"), axis, 0)
+        grid = np.moveaxis(padded[:-2] + padded[1:-1] + padded[2:], 0, axis) / 3
+    return grid.ravel()

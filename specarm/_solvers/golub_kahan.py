@@ -1,0 +1,195 @@
+"""The matrix-free solver for priors given by their covariance: one Golub-Kahan basis serves every eps and filter."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from specarm._filters import Filter, tikhonov
+from specarm._krylov import GolubKahan, Lanczos, Probes, Settings
+from specarm._learning.evidence import EvidenceCurve
+from specarm._least_squares.spectrum import Spectrum
+from specarm._least_squares.whitening import Whitening
+from specarm._solvers.conjugate_gradients import ConjugateGradientSolver, from_nodes, probe_count, square_root
+from specarm._solvers.contract import Candidate, Objective, Solver, SolverFamily, WarmStart
+from specarm._solvers.coordinates import Coordinates
+from specarm._solvers.iterative import DRAW_RTOL, IterativeSolver, Work
+from specarm._types import Array
+from specarm.priors import Covariance, Power, Prior
+
+_CHEAP_BASIS = 1 << 22
+"""Up to this many entries, a full basis costs too little to avoid."""
+
+
+class GolubKahanSolver(IterativeSolver):
+    """For `Power` and `Covariance`. A step costs one product each with K, K* and C, and stores one vector.
+
+    With ``Power(0)`` on a large problem, solves that serve a single eps go by conjugate gradients, which store none.
+    """
+
+    def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
+        super().__init__(whitening, prior, settings)
+        self._p = prior.p if isinstance(prior, Power) else 0.0
+        self._covariance = prior.operator._matvec if isinstance(prior, Covariance) else None
+        m, n = self.operator.codomain.size, self.operator.domain.size
+        self._white = isinstance(prior, Power) and prior.p == 0
+        self._single = self._plain if self._white and n * min(m, n) > _CHEAP_BASIS else None
+
+    @cached_property
+    def _plain(self) -> ConjugateGradientSolver:
+        return ConjugateGradientSolver(
+            Coordinates(self.whitening, self.prior), self.whitening, self.prior, self.settings
+        )
+
+    def _process(self, z: Array) -> GolubKahan:
+        K = self.K
+        return GolubKahan(
+            K._matvec, K._rmatvec, z, K.domain, K.codomain, covariance=self._covariance, precision=K.precision
+        )
+
+    def _gain(self, nodes: Array) -> Array:
+        return nodes ** (self._p + 1)
+
+    def _bracket(self, rules: list[tuple[Array, Array]], f: Callable[..., Array]) -> Array:
+        return sum(f(self._gain(nodes)) @ weights for nodes, weights in rules)
+
+    def _converged(self, process: GolubKahan, eps: float, method: Filter, rtol: float) -> Array:
+        """Extend `process` until the estimate stops changing and the two quadrature rules have met; return it."""
+        steps, weights = max(len(process.alphas) * 5 // 6, 2), np.zeros(0)
+        while True:
+            process.extend(steps)
+            if not process.alphas:
+                return self.operator.domain.zeros(self.is_complex)
+            previous = weights
+            weights = process.solution(lambda nodes: method((self._gain(nodes) / eps).clip(1e-100, 1e100)), steps)
+            error = float(np.linalg.norm(weights - np.pad(previous, (0, len(weights) - len(previous)))))
+            error /= float(np.linalg.norm(weights)) or 1
+            if error <= rtol and not process.done:
+                low, high = (
+                    self._bracket([process.quadrature(radau)], lambda g: 1 / (1 + g / eps)) for radau in (False, True)
+                )
+                error = max(error, rtol * (high / low - 1) / 0.01)
+            if error <= rtol or (process.done and len(weights) == len(process.alphas)):
+                return process.combine(weights)
+            self.settings.check("Golub-Kahan bidiagonalisation", steps, error)
+            steps += max(2, steps // 5)
+
+    def mean(self, data: Work, eps: float, method: Filter) -> Array:
+        if self._single and method.is_tikhonov and data.process is None:
+            return self._single.mean(data, eps, method)
+        if method.is_linear:
+            return self.filtered(self.whitening.apply(data.y), eps, method, self.rtol)
+        return self._converged(self._data_process(data), eps, method, self.rtol)
+
+    def _data_process(self, data: Work) -> GolubKahan:
+        data.process = data.process or self._process(self.whitening.apply(data.y))
+        return data.process
+
+    def filtered(self, z: Array, eps: float, method: Filter, rtol: float) -> Array:
+        if self._single and method.is_tikhonov:
+            return self._single.filtered(z, eps, method, rtol)
+        if method.is_linear:
+            return self.prior_product(self.K._rmatvec(z)) / eps
+        return self._converged(self._process(z), eps, method, rtol)
+
+    @cached_property
+    def _probes(self) -> Probes:
+        return Probes(self.K, self.is_complex, self._covariance)
+
+    def survey(self, data: Work, steps: int, probes: int) -> Spectrum:
+        """Return the spectrum after `steps` steps. Its floor is where the Gauss and Gauss-Radau rules part by 1%."""
+        process = self._data_process(data)
+        process.extend(steps)
+        self._probes.extend(probes, steps)
+        (own, others), (own_radau, others_radau) = (
+            ([process.quadrature(r)], self._probes.nodes(r)) for r in (False, True)
+        )
+        rules = [(self._gain(nodes), weights) for nodes, weights in own + others]
+        spectrum = from_nodes(rules[0], rules[1:], self.whitening, 0.0)
+        if process.done and all(p.done for p in self._probes.processes):
+            return spectrum
+        grid = spectrum.long_grid[:, None]
+        apart = np.zeros(len(grid), bool)
+        for low, high, f, slack in (
+            (own, own_radau, lambda g: 1 / (1 + g / grid), 1.01),  # the evidence's misfit
+            (own, own_radau, lambda g: (1 + g / grid) ** -2, 1.1),  # the residual
+            (others_radau, others, lambda g: tikhonov(g / grid), 1.02),  # the effective dimension
+        ):
+            apart |= self._bracket(high, f) > slack * self._bracket(low, f)
+        return from_nodes(rules[0], rules[1:], self.whitening, float(grid[apart].max(initial=0)))
+
+    def settled(self, data: Work, wanted: Callable[..., Array]) -> Spectrum:
+        """Take steps and add probes until the spectrum holds down to the eps that `wanted(spectrum)` gives."""
+        steps, probes = 8, 2
+        while True:
+            spectrum = self.survey(data, steps, probes)
+            eps = wanted(spectrum)
+            if spectrum.floor > eps:
+                self.settings.check("Lanczos quadrature", steps, 1.0)
+                steps += steps // 3
+            elif probes < probe_count(float(spectrum.dimension(np.array(eps)))):
+                probes = probe_count(float(spectrum.dimension(np.array(eps))))
+            else:
+                return spectrum
+
+    def spectrum(self, data: Work, eps: float) -> Spectrum:
+        return self.settled(data, lambda _: eps / 30)
+
+    def _of_normal(self, f: Callable[..., Array], w: Array, rtol: float) -> Array:
+        """Return f(K* K) w."""
+        K = self.K
+        process = Lanczos(lambda u: K._rmatvec(K._matvec(u)), w, K.domain, K.precision)
+        return process.function(
+            lambda nodes: f(np.where(nodes > 10 * K.precision * nodes.max(), nodes, 0)), rtol, self.settings
+        )
+
+    def _posterior(self, nodes: Array, eps: float) -> Array:
+        return nodes**self._p / (eps + self._gain(nodes))
+
+    def covariance(self, w: Array, eps: float) -> Array:
+        w = w.astype(complex) if self.is_complex else w
+        if self._single:
+            return self._single.covariance(w, eps)
+        if self._covariance is None:
+            return self._of_normal(
+                lambda nodes: self._posterior(nodes, eps), w, max(self.rtol, 1e-5 * (self._p % 1 > 0))
+            )
+        spread = self._covariance(w) / eps
+        return spread - self.filtered(self.K._matvec(spread), eps, tikhonov, max(self.rtol**2, 1e-12))
+
+    def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
+        if self._single:
+            return self._single.posterior_draw(eps, rng)
+        white = self.operator.domain.normal(rng, self.is_complex)
+        if self._covariance is None:
+            return self._of_normal(lambda nodes: np.sqrt(self._posterior(nodes, eps)), white, DRAW_RTOL / 3)
+        # The prior's draw is far larger than what the data leave of it, so both steps need more digits.
+        u = Lanczos(self._covariance, white, self.operator.domain).function(
+            square_root, 1e-4, self.settings
+        ) / math.sqrt(eps)
+        noise = self.whitening.space.normal(rng, self.is_complex)
+        return u - self.filtered(self.K._matvec(u) + noise, eps, tikhonov, 1e-5)
+
+    def prior_product(self, w: Array) -> Array:
+        if self._covariance:
+            return self._covariance(w)
+        return w if self._white else self._of_normal(lambda nodes: nodes**self._p, w, self.rtol / 10)
+
+    def objective(self, data: Work, eps: float) -> Objective | None:
+        return self._plain.objective(data, eps) if self._white else None
+
+
+class GolubKahanFamily(SolverFamily):
+    """The matrix-free engine for `Power` and `Covariance` priors. Its probes serve every later read-out."""
+
+    name = "matrix-free"
+    solver: GolubKahanSolver
+
+    def build(self, prior: Prior) -> Solver:
+        return GolubKahanSolver(self.whitening, prior, self.settings)
+
+    def candidates(self, y: Array, noise: float | None, memory: WarmStart) -> list[Candidate]:
+        data = self.solver.project(y, memory)
+        spectrum = self.solver.settled(data, lambda s: EvidenceCurve(Candidate(self.solver, data, s), noise).summit / 3)
+        return [Candidate(self.solver, data, spectrum)]

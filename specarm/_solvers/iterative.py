@@ -1,0 +1,102 @@
+"""What the matrix-free solvers method: every error bar follows from solves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from specarm._filters import Filter, tikhonov
+from specarm._krylov import Lanczos, trace
+from specarm._krylov.traces import EXACT_UP_TO
+from specarm._solvers.contract import Solver, WarmStart
+from specarm._solvers.variance import sampled_variance
+from specarm._types import Array
+
+DRAW_RTOL = 1e-2
+"""The accuracy of one random draw, which is far below its own scatter."""
+
+
+@dataclass
+class Work:
+    """A frame, and what iterations have found out about it so far."""
+
+    y: Array
+    memory: WarmStart
+    process: Any = None
+
+
+class IterativeSolver(Solver):
+    """Subclasses give `filtered`, `covariance`, `posterior_draw` and `prior_product`."""
+
+    @property
+    def rtol(self) -> float:
+        """The tolerance asked for, or the best that the operator's precision allows."""
+        return max(self.settings.rtol, 10 * self.operator.precision)
+
+    def project(self, y: Array, memory: WarmStart) -> Work:
+        return Work(y, memory)
+
+    def filtered(self, z: Array, eps: float, method: Filter, rtol: float) -> Array:
+        """Return the estimate from a whitened frame `z`. `method` may be any smooth function that is 0 at 0."""
+        raise NotImplementedError
+
+    def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
+        """Draw from N(0, B^-1)."""
+        raise NotImplementedError
+
+    def prior_product(self, w: Array) -> Array:
+        """Return P^-1 w."""
+        raise NotImplementedError
+
+    def influence(self, z: Array, eps: float, rtol: float) -> Array:
+        """Return ``K B^-1 K* z``."""
+        return self.K._matvec(self.filtered(z, eps, tikhonov, rtol))
+
+    def dimension(self, eps: float) -> tuple[float, float]:
+        space = self.whitening.space
+        rtol = self.rtol if space.size <= EXACT_UP_TO else 3e-3
+        return trace(lambda z: self.influence(z, eps, rtol), space, self.is_complex)
+
+    def quadratic(self, w: Array, eps: float, method: Filter, bias: bool) -> float:
+        space, z = self.operator.domain, self.covariance(w, eps)
+        total = space.dot(w, z) if bias else 0.0
+        if not method.is_posterior(bias):
+            excess = self.filtered(
+                self.K._matvec(z), eps, Filter(lambda x: method.error(x, bias) - bias), max(self.rtol, 1e-5)
+            )
+            total += space.dot(w, excess)
+        return max(total, 0.0)
+
+    def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:
+        if not bias:
+            noise = self.whitening.space.normal(rng, self.is_complex)
+            return self.filtered(noise, eps, Filter(lambda x: np.sqrt(method.moments(x)[1])), DRAW_RTOL)
+        u = self.posterior_draw(eps, rng)
+        if method.is_posterior(bias):
+            return u
+        return u + self.filtered(
+            self.K._matvec(u), eps, Filter(lambda x: np.sqrt(method.error(x, bias)) - 1), DRAW_RTOL
+        )
+
+    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
+        space = self.operator.domain
+        if space.size > EXACT_UP_TO:
+            return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), space, self.settings)
+        entries = np.arange(space.size) if space.scattered else self.shown(np.arange(space.size)).ravel()
+        exact = np.zeros(space.size)
+        exact[entries] = [self.quadratic(space.unit(i, self.is_complex), eps, method, bias) for i in entries.tolist()]
+        return self.shown(space.part(exact)), 0.0
+
+    def mean_variance(self, eps: float, method: Filter) -> float:
+        rng = np.random.default_rng(0)  # the same draws at every eps
+        space = self.operator.domain
+        draws = (self.shown(self.draw(eps, method, True, rng)) for _ in range(np.clip(20_000 // space.size, 2, 16)))
+        return float(np.mean([space.mean(np.abs(draw) ** 2) for draw in draws]))
+
+    def largest_gain(self) -> float:
+        space = self.whitening.space
+        start = space.normal(np.random.default_rng(0), self.is_complex)
+        process = Lanczos(lambda z: self.K._matvec(self.prior_product(self.K._rmatvec(z))), start, space)
+        process.extend(60)
+        values, vectors = process.ritz()
+        return float(values[-1] + abs(process.off_diagonal[-1] * vectors[-1, -1]))  # errs on the safe side

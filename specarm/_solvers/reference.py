@@ -1,0 +1,128 @@
+"""The direct engine: dense least squares on the stacked matrix, afresh for each eps. It is the reference."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from specarm._backend.space import Space
+from specarm._filters import Filter
+from specarm._krylov import Settings
+from specarm._least_squares.spectrum import Spectrum
+from specarm._least_squares.whitening import Whitening
+from specarm._solvers.contract import Candidate, Solver, WarmStart
+from specarm._solvers.dense import DenseFamily, Factor, factor
+from specarm._solvers.modal import require_seen, squared
+from specarm._types import Array
+from specarm.priors import Prior
+
+
+class _Stacked:
+    """The QR factors of ``[K S; sqrt(eps) I]``, where u = S w and w is white or unpenalised."""
+
+    def __init__(self, image: Array, synthesis: Array, paid: Array, eps: float) -> None:
+        q, self._r = scipy.linalg.qr(np.vstack([image, np.sqrt(eps) * np.eye(len(paid))[paid]]), mode="economic")
+        self.eps, self._synthesis = eps, synthesis
+        self.top, self.bottom = q[: len(image)], q[len(image) :]
+
+    def unknown(self, v: Array) -> Array:
+        return self._synthesis @ scipy.linalg.solve_triangular(self._r, v)
+
+    @cached_property
+    def root(self) -> Array:
+        """F with ``B^-1 = F F*``."""
+        return scipy.linalg.solve_triangular(self._r, self._synthesis.conj().T, trans="C").conj().T
+
+    @cached_property
+    def _angles(self) -> tuple[Array, Array]:
+        """The cosine-sine decomposition's common vectors, and each one's x."""
+        vectors = scipy.linalg.eigh(self.bottom.conj().T @ self.bottom)[1]
+        return vectors, squared(self.top @ vectors).sum(axis=0) / squared(self.bottom @ vectors).sum(axis=0).clip(
+            1e-200
+        )
+
+    def function(self, f: Callable[..., Array]) -> Array:
+        """Return the matrix f(x), in the coordinates of `top`'s columns."""
+        vectors, x = self._angles
+        return (vectors * f(x)) @ vectors.conj().T
+
+
+class ReferenceSolver(Solver):
+    """Costs O((m + n) n^2) for each eps. Only the spectrum, from which eps is chosen, is the spectral engine's."""
+
+    def __init__(
+        self, engine: DenseFamily, root: Factor, whitening: Whitening, prior: Prior, settings: Settings
+    ) -> None:
+        super().__init__(whitening, prior, settings)
+        used = root.free | (root.scales > 0)
+        self._engine, self._paid = engine, ~root.free[used]
+        self._synthesis = (root.vectors * np.where(root.free, 1, root.scales))[:, used]
+        self._image = engine.matrix @ self._synthesis
+        if root.free.any():
+            s = scipy.linalg.svdvals(self._image[:, ~self._paid])
+            require_seen(s**2 if len(s) == root.free.sum() else s * 0, float(squared(engine.matrix).sum(axis=0).max()))
+        self._last: _Stacked | None = None
+
+    def _at(self, eps: float) -> _Stacked:
+        last = self._last
+        if last is None or last.eps != eps:
+            self._last = last = _Stacked(self._image, self._synthesis, self._paid, eps)
+        return last
+
+    def root(self, eps: float, method: Filter, bias: bool) -> Array:
+        """Return F such that the error's covariance is ``F F*``."""
+        at = self._at(eps)
+        return at.root if method.is_posterior(bias) else at.root @ at.function(lambda x: np.sqrt(method.error(x, bias)))
+
+    def project(self, y: Array, memory: WarmStart) -> Array:
+        return y
+
+    def mean(self, data: Array, eps: float, method: Filter) -> Array:
+        at = self._at(eps)
+        v = at.top.conj().T @ self.whitening.apply(data)
+        return at.unknown(v if method.is_tikhonov else at.function(lambda x: method.over_tikhonov(x)) @ v)
+
+    @cached_property
+    def _spectral(self) -> Solver:
+        return DenseFamily.build(self._engine, self.prior)
+
+    def spectrum(self, data: Array, eps: float) -> Spectrum:
+        return self._spectral.spectrum(self._spectral.project(data, {}), eps)
+
+    def dimension(self, eps: float) -> tuple[float, float]:
+        return float(squared(self._at(eps).top).sum()), 0.0
+
+    def covariance(self, w: Array, eps: float) -> Array:
+        root = self._at(eps).root
+        return root @ (root.conj().T @ w)
+
+    def quadratic(self, w: Array, eps: float, method: Filter, bias: bool) -> float:
+        return float(squared(w.conj() @ self.root(eps, method, bias)).sum())
+
+    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
+        return self.shown(squared(self.root(eps, method, bias)).sum(axis=1)), 0.0
+
+    def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:
+        root = self.root(eps, method, bias)
+        return root @ Space(root.shape[1]).normal(rng, self.is_complex)
+
+    def largest_gain(self) -> float:
+        return float(np.linalg.norm(self._image, 2)) ** 2 if self._paid.all() else np.inf
+
+
+class ReferenceFamily(DenseFamily):
+    """Chooses the prior as the spectral engine does, and then solves without its factors."""
+
+    name = "direct"
+    solver: ReferenceSolver
+
+    def build(self, prior: Prior) -> ReferenceSolver:
+        return ReferenceSolver(self, factor(prior, self.grid, self.matrix), self.whitening, prior, self.settings)
+
+    def candidates(self, y: Array, noise: float | None, memory: WarmStart) -> list[Candidate]:
+        found = super().candidates(y, noise, memory)
+        if not self.prior.learned:
+            return found
+        return [replace(candidate, solver=self.build(candidate.solver.prior), data=y) for candidate in found]
