@@ -25,7 +25,7 @@ from specarm._operators import (
 from specarm._results.diagnostics import Diagnostics
 from specarm._results.estimate import Estimate
 from specarm._results.nonnegative import nonnegative
-from specarm._stream.checkpoint import load
+from specarm._stream.load import load
 from specarm._stream.nonstationary import NonStationaryARM, solve
 from specarm._stream.stationary import StationaryARM
 

@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from specarm._accumulate.noise_from_repeats import NoiseFromRepeats
+from specarm._accumulate.statistics import Statistics
 from specarm._backend.arrays import frozen, host
 from specarm._checks import flat_on_grid, one_of, positive, whole
 from specarm._krylov.settings import MAXITER, Settings
+from specarm._learning.search import Search
+from specarm._least_squares.problem import LeastSquares
 from specarm._least_squares.whitening import Whitened, Whitening
-from specarm._model_parts import acting_on, checked_baseline, checked_mask, checked_mean, checked_prior, rms_diagonal
+from specarm._model_parts import checked_baseline, checked_mask, checked_mean, require_variation, rms_diagonal
 from specarm._operators import Diagonal, Operator, as_operator
-from specarm._operators.grid import Grid
-from specarm._operators.symmetric import as_symmetric
-from specarm._solvers.choose import ENGINES, plan, require_dense
-from specarm._solvers.contract import SolverFamily
-from specarm._solvers.dense import factor
+from specarm._operators.symmetric import acting_on, as_symmetric
+from specarm._solvers.choose import ENGINES, require_dense
 from specarm._types import Array
 from specarm.noise import Stationary
-from specarm.priors import Power, Prior, Smoothness
+from specarm.priors import Prior, Smoothness
 
 
 class Model:
@@ -75,14 +76,16 @@ class Model:
             raise ValueError(f"rtol must be below 1; got {rtol!r}")
         progress = progress if A.domain.comm.rank == 0 else None
         self.settings = Settings(float(rtol), MAXITER if maxiter is None else whole(maxiter, "maxiter"), progress)
-        self.prior = checked_prior(Smoothness() if prior is None else prior, A)
+        if prior is not None and not isinstance(prior, Prior):
+            raise TypeError(f"prior must be an instance of a class in specarm.priors, such as Power(0); got {prior!r}")
+        self.prior = (prior or Smoothness())._for(A)
         self.prior_mean = checked_mean(self.prior.mean, A)
         self.mask = None if mask is None else checked_mask(mask, A)
         self.baseline = None if baseline is None else checked_baseline(baseline, A)
         self._read_noise(noise_std, noise_cov)
         if engine == "direct":
             require_dense(A, self.prior, engine)
-        self._engines: tuple[SolverFamily, ...] = ()
+        self._searches: tuple[Search, ...] = ()
         self._whitenings: dict[bool, Whitening] = {}
         self._check_types()
         self.whitening(False).dof  # noqa: B018 (raises now if nothing is left to fit)
@@ -140,9 +143,9 @@ class Model:
             raise TypeError("an MPILinearOperator takes frames on the host only, and not CuPy arrays")
         if self._on_host is not self:
             return self
-        twin, names = copy.copy(self), [name for name in vars(self) if name not in ("_engines", "_whitenings")]
+        twin, names = copy.copy(self), [name for name in vars(self) if name not in ("_searches", "_whitenings")]
         vars(twin).update(zip(names, moved([vars(self)[name] for name in names]), strict=True))
-        twin._engines, twin._whitenings, twin._original = (), {}, self
+        twin._searches, twin._whitenings, twin._original = (), {}, self
         if self.engine == "direct":
             require_dense(twin.operator, twin.prior, "direct")
         return twin
@@ -169,32 +172,47 @@ class Model:
             self._whitenings[is_complex] = whitening
         return self._whitenings[is_complex]
 
-    def engine_for(self, whitening: Whitening) -> SolverFamily:
-        """Return the engine for this shape of noise. The last two are kept, with their factorisations.
+    def search_for(self, whitening: Whitening) -> Search:
+        """Return the search for this shape of noise. The last two are kept, with their factorisations.
 
         @private
         """
-        for engine in self._engines:
-            if engine.whitening.same_as(whitening):
-                return engine
-        engine = plan(self.engine, whitening, self.prior, self.settings)
-        self._engines = (engine, *self._engines[:1])
-        return engine
+        for search in self._searches:
+            if search.family.whitening.same_as(whitening):
+                return search
+        self._searches = (Search(self.engine, whitening, self.prior, self.settings), *self._searches[:1])
+        return self._searches[0]
 
     @cached_property
-    def prior_frame(self) -> Array:
-        """The frame that the prior mean would give, (m,); None without one.
+    def _prior_frame(self) -> Array:
+        return self.operator._matvec(self.prior_mean)
+
+    def least_squares(self, statistics: Statistics, shape_noise: bool = True) -> LeastSquares:
+        """Return the problem that these frames pose. A learned prior for a blur is centred on their mean level.
 
         @private
         """
-        return None if self.prior_mean is None else self.operator._matvec(self.prior_mean)
-
-    def eps_per_alpha(self, level: Array, time: float) -> Array:
-        """Return the weight of the prior against the mean frame after `time`, at alpha = 1 and this `noise_level`.
-
-        @private
-        """
-        return level ** (2 + 2 * (self.prior.p if isinstance(self.prior, Power) else 0)) / time
+        if statistics.count == 0:
+            raise ValueError("there are no frames yet; pass at least one")
+        A, whitening = self.operator, self.whitening(statistics.mean.dtype.kind == "c")
+        frame = statistics.lend_mean().astype(complex if whitening.is_complex else float, copy=False)
+        exposure = statistics.time if statistics.exposure is None else float(statistics.exposure.max())
+        if exposure == 0:
+            raise ValueError("every entry of every frame is masked; True marks an entry to ignore, as in numpy.ma")
+        if statistics.exposure is not None:
+            whitening = whitening.weighted(np.sqrt(statistics.exposure / exposure))
+        gain = A._flat_gain if self.prior.learned and self.baseline is None else None
+        shape = "white" if not shape_noise else "bars" if gain and not whitening.is_complex else "weights"
+        noise = NoiseFromRepeats(statistics, whitening, self.noise_level, self.noise_std, self.mask, shape)
+        origin, centred, weights = self.prior_mean, frame, noise.whitening.weights
+        if origin is not None:
+            centred = frame - self._prior_frame
+        elif gain and A._boundary != "zero":
+            level = np.average(frame, weights=None if weights is None else weights**2).item()
+            origin, centred = level / gain, frame - level
+        if noise.level is None:
+            require_variation(frame, centred, whitening)
+        return LeastSquares(frame, centred, origin, noise.whitening, noise, statistics.count, statistics.time, exposure)
 
     def require_fixed_prior(self, what: str) -> None:
         """Raise if the prior's shape is still to be learned, naming `what` needs it fixed.
@@ -220,8 +238,8 @@ class Model:
         if self._original:
             return self._original.prior_covariance()
         require_dense(self.operator, self.prior, "direct")
-        grid = Grid(self.operator, self.is_complex, self.prior.margin) if isinstance(self.prior, Smoothness) else None
-        root = factor(self.prior, grid, self.whitened().todense() if isinstance(self.prior, Power) else None)
+        K = None if self.prior._power is None else self.whitened().todense()
+        root = self.prior._factor(self.prior._grid(self.operator, self.is_complex), K)
         if root.free.any():
             raise ValueError("this prior leaves some directions unpenalised, so it has no covariance")
         return (root.vectors * root.scales**2) @ root.vectors.conj().T

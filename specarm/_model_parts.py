@@ -1,47 +1,15 @@
-"""Checking the prior, mask and baseline of a `Model` against its operator, on every rank that shares it."""
+"""Checking the prior mean, mask and baseline of a `Model` against its operator, on every rank that shares it."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
-from specarm._backend.space import Space
 from specarm._checks import flat_on_grid
-from specarm._operators import Diagonal, Operator
+from specarm._least_squares.problem import ASK_FOR_NOISE
+from specarm._least_squares.whitening import Whitening
+from specarm._operators import Operator
 from specarm._operators.arrays import as_numbers
 from specarm._types import Array
-from specarm.priors import Covariance, Power, Precision, Prior, Smoothness
-
-
-def checked_prior(prior: Prior, A: Operator) -> Prior:
-    """Return `prior`, or a copy that acts on each rank's part of the unknown."""
-    if not isinstance(prior, Smoothness | Power | Covariance | Precision):
-        raise TypeError(f"prior must be an instance of a class in specarm.priors, such as Power(0); got {prior!r}")
-    if isinstance(prior, Covariance | Precision):
-        operator = acting_on(A.domain, prior.operator, "the prior", f"the unknown has the grid {A.dims}")
-        if operator is not prior.operator:
-            prior = copy.copy(prior)
-            prior.operator = operator  # type: ignore[union-attr]
-    elif isinstance(prior, Smoothness) and A.domain.scattered:
-        raise ValueError(
-            "a smoothness prior, which is the default, needs the whole unknown on each rank, and this operator "
-            "scatters it. Pass prior=priors.Power(0), or a Precision or Covariance of an MPILinearOperator."
-        )
-    return prior
-
-
-def acting_on(space: Space, operator: Operator, name: str, need: str) -> Operator:
-    """Return a covariance or precision for the vectors of `space`. A whole diagonal is cut to each rank's part."""
-    own = operator.domain
-    if own.size != space.size:
-        raise ValueError(f"{name} has shape {(own.size, own.size)}, but {need}")
-    if space.scattered and isinstance(operator, Diagonal):
-        from specarm._operators.mpi import distributed_diagonal
-
-        return distributed_diagonal(space.give(space.take(own.give(operator.values.ravel()), name)))
-    if own.scattered != space.scattered or space.total(own.held != space.held):
-        raise ValueError(f"{name} must be split among the ranks exactly as the vectors that it acts on")
-    return operator
 
 
 def checked_mean(mean: Array, A: Operator) -> Array:
@@ -83,6 +51,16 @@ def checked_baseline(baseline: Any, A: Operator) -> Array:
             f"baseline must have shape (m, k) with m = {A.shape[0]}, one column a term; got {columns.shape}"
         )
     return columns.reshape(A.shape[0], -1)
+
+
+def require_variation(frame: Array, centred: Array, whitening: Whitening) -> None:
+    """Raise if a single `frame` (m,) holds nothing from which its noise could be fitted."""
+    space, values = whitening.operator.codomain, frame if whitening.observed is None else frame[whitening.observed]
+    flat = not space.total(np.any(values[:1000] != values[:1])) and not space.total(np.any(values != values[:1]))
+    if not flat and whitening.baseline is not None:
+        flat = whitening.space.norm(whitening.apply(frame)) <= 1e-13 * space.norm(frame)
+    if flat or not space.norm(centred):
+        raise ValueError(f"there is one frame, and it is constant, or exactly the baseline or prior, {ASK_FOR_NOISE}")
 
 
 def rms_diagonal(covariance: Operator) -> Any:

@@ -3,14 +3,19 @@
 Every prior takes `mean`: a number, or an array on the unknown's grid, in the unknown's units.
 """
 
+import copy
 from typing import Any
 
-from specarm._backend.arrays import is_distributed
+from specarm._backend.arrays import is_distributed, xp_of
 from specarm._backend.kernels import shifted_power
 from specarm._backend.space import Movable
 from specarm._checks import positive, whole
+from specarm._operators import Operator
 from specarm._operators.arrays import as_numbers
-from specarm._operators.symmetric import as_symmetric
+from specarm._operators.bases import Basis
+from specarm._operators.grid import Grid
+from specarm._operators.svd import thin_svd, without_rounding
+from specarm._operators.symmetric import Factor, acting_on, as_symmetric, eigenpairs, semi_definite
 from specarm._types import Array
 
 __all__ = ["Covariance", "Power", "Precision", "Prior", "Smoothness"]
@@ -29,11 +34,52 @@ class Prior(Movable):
 
     learned = False
     _code: int  # stands for the class in checkpoints, so it must never change
+    _margin = 0
+    _on_grid = False  # whether it is a function of the Laplacian on a `Grid`
+    _power: float | None = None  # the p, if Omega is (K* K)^p
+    _penalty: Operator | None = None  # Omega^-1, if that is how it is given
+    _covariance: Operator | None = None  # Omega, likewise
 
     def __init__(self, mean: Any = None) -> None:
         self.mean: Array = mean
         if mean is not None and not is_distributed(mean):
             self.mean = as_numbers(mean, "the prior's mean", private=True)
+
+    def _for(self, A: Operator) -> "Prior":
+        """Return this prior, or a copy that acts on each rank's part of the unknown. Raise if it does not suit `A`."""
+        return self
+
+    def _grid(self, A: Operator, is_complex: bool) -> Grid | None:
+        """Return the grid on which it lies, if any."""
+        return Grid(A, is_complex, self._margin) if self._on_grid else None
+
+    def _is_diagonal(self, basis: Basis, A: Operator, is_complex: bool) -> bool:
+        """Say whether it is diagonal in `basis`, the right singular vectors of `A`."""
+        return True
+
+    def _precisions(self, basis: Basis, strength: Array) -> Array:
+        """Return the eigenvalues of Omega^-1 in that basis, where those of K* K are `strength`."""
+        raise NotImplementedError
+
+    def _factor(self, grid: Grid | None, K: Array) -> Factor:
+        """Return its dense factor. The whitened matrix `K` may be None unless it has a `_power`."""
+        raise NotImplementedError
+
+    def _parameters(self) -> Any:
+        """Return the numbers or the operator by which a checkpoint knows it."""
+        raise NotImplementedError
+
+    def _eps_per_alpha(self, level: Array, time: float) -> Array:
+        """Return its weight against the mean frame after `time`, at alpha = 1 and this `level` of noise."""
+        return level ** (2 + 2 * (self._power or 0)) / time
+
+    def _shape(self) -> tuple[float | None, float | None]:
+        """Return the order and the length that a fit to a spectrum must keep; None for one that it may choose."""
+        return 0.0, 1.0
+
+    def _with_shape(self, order: float, length: float) -> "Prior":
+        """Return it with what was left open filled in."""
+        return self
 
 
 class Smoothness(Prior):
@@ -56,7 +102,7 @@ class Smoothness(Prior):
     unknown boundary the field goes on past the scene.
     """
 
-    _code = 0
+    _code, _on_grid = 0, True
 
     def __init__(
         self, order: float | None = None, length: float | None = None, mean: Any = None, *, margin: int = 0
@@ -66,7 +112,7 @@ class Smoothness(Prior):
         self.length = None if length is None else positive(length, "length", infinite=True)
         if self.order is not None and self.order > 8:
             raise ValueError(f"order must be at most 8, beyond which double precision fails; got {order!r}")
-        self.margin: int = whole(margin, "margin", 0)
+        self.margin = self._margin = whole(margin, "margin", 0)
         if self.order == 0 and self.length is None:
             self.length = 1.0
         self.learned = self.order is None or self.length is None
@@ -76,6 +122,37 @@ class Smoothness(Prior):
         if self.order is None or self.length is None:
             raise ValueError("this prior's order or length is still to be learned; give both")
         return shifted_power(laplacian, self.length**-2, self.order)
+
+    def _for(self, A: Operator) -> Prior:
+        if A.domain.scattered:
+            raise ValueError(
+                "a smoothness prior, which is the default, needs the whole unknown on each rank, and this operator "
+                "scatters it. Pass prior=priors.Power(0), or a Precision or Covariance of an MPILinearOperator."
+            )
+        return self
+
+    def _is_diagonal(self, basis: Basis, A: Operator, is_complex: bool) -> bool:
+        return Grid(A, is_complex, self.margin).basis.same_as(basis)
+
+    def _precisions(self, basis: Basis, strength: Array) -> Array:
+        return self.precision(basis.laplacian)
+
+    def _factor(self, grid: Grid | None, K: Array) -> Factor:
+        assert grid
+        vectors, laplacian = grid.columns
+        precision = self.precision(laplacian)
+        if len(precision) > 1 and precision[0] < 1e-14 * precision[1:].min():  # unpenalised, up to rounding
+            precision[0] = 0
+        return Factor.of_precisions(vectors, precision)
+
+    def _parameters(self) -> Any:
+        return [-1 if self.order is None else self.order, -1 if self.length is None else 1 / self.length, self.margin]
+
+    def _shape(self) -> tuple[float | None, float | None]:
+        return self.order, self.length
+
+    def _with_shape(self, order: float, length: float) -> Prior:
+        return Smoothness(order, length, margin=self.margin) if self.learned else self
 
     def __repr__(self) -> str:
         order, length = (None if value is None else float(f"{value:.4g}") for value in (self.order, self.length))
@@ -97,13 +174,56 @@ class Power(Prior):
 
     def __init__(self, p: float = 0.0, mean: Any = None) -> None:
         super().__init__(mean)
-        self.p = positive(p, "p", zero=True)
+        self.p = self._power = positive(p, "p", zero=True)
+
+    def _precisions(self, basis: Basis, strength: Array) -> Array:
+        return strength**-self.p if self.p else 1.0
+
+    def _factor(self, grid: Grid | None, K: Array) -> Factor:
+        if not self.p:
+            return Factor.of_variances(xp_of(K).eye(K.shape[1]), xp_of(K).ones(K.shape[1]))
+        _, s, vh = thin_svd(K)
+        return Factor.of_variances(vh.conj().T, without_rounding(s, K.shape) ** (2 * self.p))
+
+    def _parameters(self) -> Any:
+        return self.p
 
     def __repr__(self) -> str:
         return f"Power({self.p:g})"
 
 
-class Covariance(Prior):
+class _Given(Prior):
+    """A prior that is given by a symmetric `operator`."""
+
+    operator: Operator
+
+    def _for(self, A: Operator) -> Prior:
+        operator = acting_on(A.domain, self.operator, "the prior", f"the unknown has the grid {A.dims}")
+        other = self if operator is self.operator else copy.copy(self)
+        other.operator = operator
+        return other
+
+    def _is_diagonal(self, basis: Basis, A: Operator, is_complex: bool) -> bool:
+        own = None if self.operator.explicit else self.operator.svd
+        return own is not None and own.right.complete and own.left is own.right and own.right.same_as(basis)
+
+    def _precisions(self, basis: Basis, strength: Array) -> Array:
+        assert self.operator.svd
+        eigenvalues = semi_definite(self.operator.svd.values.real)
+        return eigenvalues if self._penalty else 1 / eigenvalues
+
+    def _factor(self, grid: Grid | None, K: Array) -> Factor:
+        values, vectors = eigenpairs(self.operator, f"the prior {type(self).__name__.lower()}")
+        return (Factor.of_precisions if self._penalty else Factor.of_variances)(vectors, values)
+
+    def _parameters(self) -> Any:
+        return self.operator
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.operator.domain.size} x {self.operator.domain.size})"
+
+
+class Covariance(_Given):
     """``Omega = C``.
 
     Parameters
@@ -114,17 +234,14 @@ class Covariance(Prior):
         The default is 0.
     """
 
-    _code = 2
+    _code, _covariance = 2, property(lambda self: self.operator)  # type: ignore[assignment]
 
     def __init__(self, C: Any, mean: Any = None) -> None:
         super().__init__(mean)
         self.operator = as_symmetric(C, "the prior covariance")
 
-    def __repr__(self) -> str:
-        return "Covariance({} x {})".format(*[self.operator.domain.size] * 2)
 
-
-class Precision(Prior):
+class Precision(_Given):
     """``Omega^-1 = P``: the penalty is ``alpha (u - mean)* P (u - mean)``.
 
     Parameters
@@ -136,11 +253,8 @@ class Precision(Prior):
         The default is 0.
     """
 
-    _code = 3
+    _code, _penalty = 3, property(lambda self: self.operator)  # type: ignore[assignment]
 
     def __init__(self, P: Any, mean: Any = None) -> None:
         super().__init__(mean)
         self.operator = as_symmetric(P, "the prior precision")
-
-    def __repr__(self) -> str:
-        return "Precision({} x {})".format(*[self.operator.domain.size] * 2)

@@ -51,7 +51,7 @@ def _echo(found: list[tuple[float, int]], index: int) -> float:
 
 def _first_is_odd(run: Patch, whole: Patch, share: float) -> bool:
     """Say whether the second frame of `run`, with this `share` of all scatter, only looked odd beside the first."""
-    return bool(np.sum(np.abs(run.ends[0] - whole.mean) ** 2) * run.end_dt[0] > 0.5 * share * whole.power.sum())
+    return bool(np.sum(np.abs(run.ends[0] - whole.mean) ** 2 * run.end_dt[0]) > 0.5 * share * whole.power.sum())
 
 
 def without_echoes(loudest: Loudest, typical: float, run: Patch, whole: Patch, total: float) -> Loudest:
@@ -87,26 +87,30 @@ def _outliers(patch: Patch, loudest: Loudest, total: float, entries: float) -> t
     return tuple(indices)
 
 
-def _inflation(correlation: float, entries: float, n: int) -> float:
+def _inflation(correlation: float, entries: float, n: float) -> float:
     """Return how many of n frames count as one if their noise is autoregressive; 1 unless it surely is."""
     certain = correlation > max(5 / math.sqrt(entries * n), 0.05)
     return min((1 + correlation) / max(1 - correlation, 1 / n), n) if certain else 1.0
 
 
-def steadiness(patch: Patch | None, loudest: Loudest, total: float, unevenness: float) -> FrameChecks:
+def check_frames(patch: Patch | None, loudest: Loudest, total: float, evenness: float, overlap: float) -> FrameChecks:
     """Judge the frames by their `patch`, their `loudest` departures and their `total` scatter.
 
-    `unevenness` is the share of a frame's entries that carry its noise: 1 when all are equally noisy.
+    `evenness` is the share of the entries that carry the noise, and `overlap` the share of frames that observe one.
     """
-    if patch is None or patch.count < 3 or not patch.power.any():
+    if patch is None or patch.count * overlap < 3 or not patch.power.any():
         return FrameChecks()
-    entries, scatter, n = max(independent_entries(patch) * unevenness, 1.0), float(patch.power.sum()), patch.count
-    outliers, warnings = _outliers(patch, loudest, total, entries), []
+    entries, scatter, n = (
+        max(independent_entries(patch) * evenness, 1.0),
+        float(patch.power.sum()),
+        patch.count * overlap,
+    )
+    outliers, warnings = _outliers(patch, loudest, total / overlap, entries * overlap), []
     jumps = patch.jumps
-    for end, dt, index in zip(patch.ends, patch.end_dt, (0, n - 1), strict=True):
+    for end, dt, index in zip(patch.ends, patch.end_dt, (0, patch.count - 1), strict=True):
         if index in outliers:  # it has one neighbour where the others have two, which would pass for correlation
-            jumps += 0.5 * dt * float(np.sum(np.abs(end - patch.mean) ** 2))
-    linear = float(np.sum(np.abs(patch.trend) ** 2)) / patch.spread
+            jumps += 0.5 * float(np.sum(dt * np.abs(end - patch.mean) ** 2))
+    linear = float(np.sum(np.abs(patch.trend) ** 2 / np.maximum(patch.spread, 1e-300)))
     rest = max(scatter - linear, 1e-15 * scatter * (n - 2))
     correlation, drift = 1 - jumps / scatter, linear * (n - 2) / rest
     inflation, about_trend = (_inflation(each, entries, n) for each in (correlation, 1 - jumps / rest + 3 / n))
@@ -119,13 +123,13 @@ def steadiness(patch: Patch | None, loudest: Loudest, total: float, unevenness: 
         )
     if inflation > 1:
         warnings.append(
-            f"The noise is correlated from frame to frame ({correlation:.2f}), so the {n} frames count as about "
+            f"The noise is correlated from frame to frame ({correlation:.2f}), so the {patch.count} frames count as about "
             f"{n / inflation:.3g} independent ones."
         )
     if independent_entries(patch) < min(30 / (n - 1), patch.power.size / 8):
         warnings.append(
             "The frames differ by a few smooth patterns, as when the instrument or the sample changes between them. "
-            f"{n} frames say little about such noise, so the error bars are themselves uncertain."
+            f"{patch.count} frames say little about such noise, so the error bars are themselves uncertain."
         )
     if outliers:
         listed = ", ".join(map(str, outliers))

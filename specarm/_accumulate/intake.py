@@ -11,7 +11,6 @@ import numpy as np
 from specarm._backend.arrays import host, is_distributed, is_lazy, on_gpu
 from specarm._backend.space import Space
 from specarm._checks import positive
-from specarm._model import Model
 from specarm._types import Array
 
 _BLOCK_BYTES = 32 << 20
@@ -92,11 +91,6 @@ class Intake:
     space: Space
     mask: Array
     correlated: bool
-
-    @classmethod
-    def of(cls, model: Model) -> "Intake":
-        """Return the intake of `model`."""
-        return cls(model.operator.dimsd, model.operator.codomain, model.mask, model.noise_cov is not None)
 
     def is_frame(self, shape: tuple[int, ...]) -> bool:
         """Say whether `shape` is that of one frame."""

@@ -1,28 +1,28 @@
-"""A snapshot of a stream at read-out: the mean frame, and what is known of its noise."""
+"""What the repeats show of the noise: its level, its shape, its steadiness, and rounding that it cannot average out."""
 
 import math
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._accumulate import noise_shape
-from specarm._accumulate.frame_checks import FrameChecks, steadiness
+from specarm._accumulate.frame_checks import FrameChecks, check_frames
+from specarm._accumulate.patch import Patch
+from specarm._accumulate.rounding import coherence, rounding_step, rounding_variance
 from specarm._accumulate.statistics import Statistics
-from specarm._model import Model
-from specarm._operators import Convolution
+from specarm._least_squares.problem import ASK_FOR_NOISE
+from specarm._least_squares.whitening import Whitening
 from specarm._types import Array
 
-ASK_FOR_NOISE = "so the noise cannot be estimated; give it as noise_std="
 
-
-def pooled_level(model: Model, statistics: Statistics) -> float | None:
+def pooled_level(statistics: Statistics, mask: Array) -> float | None:
     """Return the rms standard deviation of an entry between repeats; None if no entry has been repeated."""
-    space = model.operator.codomain
+    space = statistics.space
     if statistics.repeats is None:
-        dof = (statistics.count - 1) * (space.size - (0 if model.mask is None else space.sum(model.mask)))
+        dof = (statistics.count - 1) * (space.size - (0 if mask is None else space.sum(mask)))
     else:
-        dof = space.sum((statistics.repeats - 1).clip(0)[... if model.mask is None else ~model.mask])
+        dof = space.sum((statistics.repeats - 1).clip(0)[... if mask is None else ~mask])
     if dof <= 0:
         return None
     variance = space.sum(statistics.scatter) / dof
@@ -31,17 +31,18 @@ def pooled_level(model: Model, statistics: Statistics) -> float | None:
     return math.sqrt(variance)
 
 
-class Reading:
-    """It keeps no reference to anything that the stream goes on to change.
+class NoiseFromRepeats:
+    """The noise as stated, or else as measured. It keeps no reference to anything that the stream goes on to change.
+
+    Parameters
+    ----------
+    whitening, level, std, mask
+        The shape of the mean frame's noise so far, and what the model states.
+    shape : {"white", "weights", "bars"}
+        Whether to look for uneven and correlated noise, and what a growth with the signal then enters.
 
     Attributes
     ----------
-    frame : ndarray of shape (m,)
-        The mean frame.
-    time, exposure : float
-        The total duration, and the longest for which one entry was observed.
-    whitening : Whitening
-        The shape of the mean frame's noise.
     level : float or None
         The whitened noise's standard deviation at ``dt = 1``; None if the evidence has to find it.
     relative_std : ndarray or float
@@ -50,80 +51,61 @@ class Reading:
         The factor on each entry's variance that `whitening` leaves to the error bars; its average is 1.
     evenness : float
         The share of the whitened frame that carries its noise, in effect: below 1 only with a `growth`.
-    noise_note : str
+    note : str
         Where the noise's model comes from.
     """
 
-    def __init__(self, model: Model, statistics: Statistics, shape_noise: bool = True) -> None:
-        if statistics.count == 0:
-            raise ValueError("there are no frames yet; pass at least one")
-        self.model, self.count, self.time = model, statistics.count, statistics.time
-        self._space = model.operator.codomain
-        self.whitening = model.whitening(statistics.mean.dtype.kind == "c")
-        self.frame = statistics.lend_mean().astype(complex if self.whitening.is_complex else float, copy=False)
-        self.exposure = self.time if statistics.exposure is None else float(statistics.exposure.max())
-        if self.exposure == 0:
-            raise ValueError("every entry of every frame is masked; True marks an entry to ignore, as in numpy.ma")
-        self._monitor, self._loudest = statistics.monitor, statistics.loudest
-        self._scatter, self._raw_evenness = self._space.sum(statistics.scatter) if self.count > 2 else 0.0, 1.0
-        if statistics.exposure is not None:
-            self._weigh(np.sqrt(statistics.exposure / self.exposure))
-        self.level, self.noise_note = model.noise_level, "given"
-        self.relative_std: Array = 1.0
+    def __init__(
+        self, statistics: Statistics, whitening: Whitening, level: float | None, std: Array, mask: Array, shape: str
+    ) -> None:
+        self.whitening, self.level, self.is_given, self.note = whitening, level, level is not None, "given"
+        self._space, self._count, self._time = statistics.space, statistics.count, statistics.time
+        self._overlap = statistics.overlap
+        self._monitor, self._loudest = (
+            statistics.monitor if self._overlap > policy.OVERLAP else None,
+            statistics.loudest,
+        )
+        self._scatter, self._raw_evenness = self._space.sum(statistics.scatter) if self._count > 1 else 0.0, 1.0
+        self._patch_scatter = statistics.patches(statistics.entry_scatter()[None])[0].copy()
+        self.relative_std: Array = std / level if level else 1.0
         self.growth: Array = None
         self.evenness = 1.0
-        if model.noise_level is not None:
-            self.relative_std = model.noise_std / model.noise_level
-        elif (level := pooled_level(model, statistics)) is not None:
-            self.level, self.noise_note = level, "estimated from the repeats"
-            if shape_noise:
-                self._shape_noise(statistics, level)
-        else:
-            self._require_variation()
+        if not level:
+            self.level = level = pooled_level(statistics, mask)
+            self.note = "estimated from the repeats" if level else "fitted by the evidence"
+            if level and shape != "white":
+                self._shape_noise(statistics, level, mask, shape == "bars")
 
-    def _weigh(self, weights: Array) -> None:
-        own = self.whitening.weights
-        self.whitening = replace(self.whitening, weights=weights if own is None else own * weights)
-
-    def _require_variation(self) -> None:
-        self.noise_note = "fitted by the evidence"
-        values = self.frame if self.whitening.observed is None else self.frame[self.whitening.observed]
-        space, whitened = self._space, self.whitening.space
-        flat = not space.total(np.any(values[:1000] != values[:1])) and not space.total(np.any(values != values[:1]))
-        if not flat and self.model.baseline is not None:
-            flat = whitened.norm(self.whitening.apply(self.frame)) <= 1e-13 * space.norm(self.frame)
-        if flat or (self.model.prior_mean is not None and not space.norm(self.centred)):
-            raise ValueError(
-                f"there is one frame, and it is constant, or exactly the baseline or prior, {ASK_FOR_NOISE}"
-            )
-
-    def _shape_noise(self, statistics: Statistics, level: float) -> None:
+    def _shape_noise(self, statistics: Statistics, level: float, mask: Array, unweighted: bool) -> None:
         grid, parts = statistics.grid, statistics.scatter.size // statistics.mean.size
-        repeats = self._space.xp.full(grid, self.count - 1.0)
+        repeats = self._space.xp.full(grid, self._count - 1.0)
         if statistics.repeats is not None:
             repeats = (statistics.repeats - 1.0).clip(0).reshape(grid)
-        if self.model.mask is not None:
-            repeats[self.model.mask.reshape(grid)] = 0
+        if mask is not None:
+            repeats[mask.reshape(grid)] = 0
         variance = statistics.entry_scatter().reshape(grid) / (level**2 * repeats.clip(1))
         # A sample variance scatters even in even noise; what is left of its spread is real.
         space, total = self._space, self._space.sum(repeats)
         by_chance = 1 + 2 * total / (parts * space.sum(repeats**2))
         self._raw_evenness = min(by_chance * total / space.sum(repeats * variance**2), 1.0)
-        independent, patch = parts / self.steadiness.inflation, self._patch
+        independent, patch = parts / self.checks.inflation, self._patch
         colour, together = None, 1.0
-        if patch is not None and patch.power.any() and statistics.exposure is None:
-            colour, together = noise_shape.colour(patch, independent * (self.count - 1), self._raw_evenness)
+        if patch is not None and patch.power.any():
+            colour, together = noise_shape.colour(
+                patch, independent * (self._count * self._overlap - 1), self._raw_evenness
+            )
         signal = (np.abs(statistics.mean) if parts == 2 else statistics.mean).reshape(grid) / level
-        time = self.time if statistics.exposure is None else statistics.exposure.clip(1e-300).reshape(grid)
-        phrase = self._shape_variance(variance, independent * repeats, signal, time, together)
+        time = self._time if statistics.exposure is None else statistics.exposure.clip(1e-300).reshape(grid)
+        phrase = self._shape_variance(variance, independent * repeats, signal, time, together, unweighted)
         self.whitening = self.whitening.coloured(colour)
         found = [phrase] * bool(phrase) + ["is correlated between entries"] * bool(colour)
-        self.noise_note += f"; it {' and '.join(found)}" if found else ""
+        self.note += f"; it {' and '.join(found)}" if found else ""
 
-    def _shape_variance(self, variance: Array, dof: Array, signal: Array, time: Array, together: float) -> str:
+    def _shape_variance(
+        self, variance: Array, dof: Array, signal: Array, time: Array, together: float, unweighted: bool
+    ) -> str:
         """Model how the noise differs between entries, from the arguments of `unevenness`; return a phrase for it."""
         space, growing, local = self._space, None, None
-        unweighted = self._blurs_a_level and not self.whitening.is_complex
         if dof.any():  # each rank judges its own part of a scattered frame
             growing, local = noise_shape.unevenness(variance, dof, signal, time, together, not unweighted)
         phrase = "grows with the signal" if growing is not None else "" if local is None else "varies over the frame"
@@ -133,58 +115,57 @@ class Reading:
         relative *= max(space.sum(dof * variance / relative) / space.sum(dof), 1.0)
         self.relative_std = np.sqrt(relative)
         if growing is None or not unweighted:
-            self._weigh(1 / self.relative_std.ravel())
+            self.whitening = self.whitening.weighted(1 / self.relative_std.ravel())
             return phrase
         growing = growing / np.average(growing, weights=dof)
         if local is not None:
-            self._weigh(np.sqrt(growing / relative).ravel())
+            self.whitening = self.whitening.weighted(np.sqrt(growing / relative).ravel())
         self.growth, self.evenness = growing.ravel(), 1 / float(np.mean(growing**2))
         return phrase
 
     @cached_property
-    def _blurs_a_level(self) -> bool:
-        """Whether the frame shows the unknown's level in place, and a prior that is still to be learned may use it."""
-        A = self.model.operator
-        passes = isinstance(A, Convolution) and abs(A.psf.sum()) >= 0.1 * np.abs(A.psf).sum()
-        return passes and self.model.prior.learned and self.model.baseline is None
-
-    @cached_property
-    def _patch(self) -> Array:
+    def _patch(self) -> Patch | None:
         return self._monitor.patch() if self._monitor else None
 
     @cached_property
-    def steadiness(self) -> FrameChecks:
+    def checks(self) -> FrameChecks:
         """What the order of the frames shows."""
         evenness = self._raw_evenness
-        if np.ndim(self.model.noise_std):
-            variance = np.nan_to_num(self.model.noise_std / self.model.noise_level) ** 2
+        if self.is_given and np.ndim(self.relative_std):
+            variance = np.nan_to_num(self.relative_std) ** 2
             evenness = self._space.mean(variance) ** 2 / self._space.mean(variance**2)
-        return steadiness(self._patch, self._loudest, self._scatter, evenness)
+        return check_frames(self._patch, self._loudest, self._scatter, evenness, self._overlap)
 
     @cached_property
-    def origin(self) -> Array:
-        """The prior mean: None, a number or (n,). A learned prior for a blur is centred on the frame's mean level."""
-        A, model = self.model.operator, self.model
-        if model.prior_mean is not None or not self._blurs_a_level:
-            return model.prior_mean
-        assert isinstance(A, Convolution)
-        if A.boundary == "zero":
-            return None
-        weights = self.whitening.weights
-        return np.average(self.frame, weights=None if weights is None else weights**2).item() / A.psf.sum()
+    def _rounding(self) -> tuple[float, float, float]:
+        """The frames' step, the squared bias that it leaves, and the share of that which neighbours have in common."""
+        if self._count < 2 or not (patch := self._patch):
+            return 0.0, 0.0, 0.0
+        step = rounding_step(patch, self._patch_scatter / np.maximum(patch.time, 1e-300))
+        entries = self._space.size if self.whitening.observed is None else self._space.sum(self.whitening.observed)
+        variance = self._scatter / (entries * self._time * self._overlap * (1 - 1 / self._count))
+        bias = rounding_variance(step, variance)
+        return (
+            (step, bias, coherence(patch.mean, step)) if bias > policy.ROUNDING * variance / self._count else (0, 0, 0)
+        )
 
-    @cached_property
-    def centred(self) -> Array:
-        """The mean frame less that of the prior mean, (m,)."""
-        if self.origin is None:
-            return self.frame
-        A = self.model.operator
-        return self.frame - (self.origin * A.psf.sum() if np.ndim(self.origin) == 0 else self.model.prior_frame)  # type: ignore[attr-defined]
+    @property
+    def rounding(self) -> float:
+        """The variance that rounding adds to a mode of the whitened mean frame."""
+        (_, bias, common), weights = self._rounding, self.whitening.weights
+        return bias and bias * (1 - common) * (1 if weights is None else self._space.mean(weights**2))
 
-    def variance(self, level: Array) -> Array:
-        """Return the variance of one number of the whitened mean frame, if the noise has this `level`."""
-        return level**2 / (self.exposure * (2 if self.whitening.split else 1))
+    @property
+    def offset(self) -> float:
+        """The standard deviation of the rounding error that is common to neighbours, in the data's units."""
+        return math.sqrt(self._rounding[1] * self._rounding[2])
 
-    def level_of(self, variance: float) -> float:
-        """Invert `variance`."""
-        return math.sqrt(variance / self.variance(1.0))
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """One for each assumption that the repeats contradict."""
+        step, bias, _ = self._rounding
+        rounded = (
+            f"The frames are rounded in steps of {step:.3g}, more coarsely than their noise, so an error of about "
+            f"{math.sqrt(bias):.2g} does not average out. The error bars include it. Raise the gain, or add dither."
+        )
+        return self.checks.warnings + (rounded,) * bool(bias)

@@ -121,5 +121,6 @@ def unevenness(
     """
     growing = _with_signal(variance, dof, level, time, together, to_weigh)
     sparse = np.average(variance == 0, weights=dof) > 0.05  # counts so rare that the scatter shows only where they fell
-    local = None if sparse else _by_place(variance if growing is None else variance / growing, dof, together)
+    ratio = np.where(variance == 0, 1, variance if growing is None else variance / growing)  # stuck is not quiet
+    local = None if sparse else _by_place(ratio, dof, together)
     return growing, local

@@ -38,6 +38,8 @@ def _energy(x: Array) -> float:
 class Patch:
     """Sums over a run of frames, weighted by their durations. Arrays have the patch's shape.
 
+    Once a frame has been masked, each entry has its own `time`, `end_dt`, `middle` and `spread`.
+
     Attributes
     ----------
     mean, power : ndarray
@@ -51,14 +53,14 @@ class Patch:
     """
 
     count: int
-    time: float
+    time: Array
     mean: Array
     power: Array
     jumps: float
     ends: Array
     end_dt: Array
-    middle: float
-    spread: float
+    middle: Array
+    spread: Array
     trend: Array
 
     @classmethod
@@ -85,20 +87,28 @@ class Patch:
             trend,
         )
 
+    @classmethod
+    def of_masked(cls, patch: Array, dt: Array) -> "Patch":
+        """Sum up one patch whose entries have their own durations `dt`, which are 0 where it is hidden."""
+        ends, zeros = np.array([patch, patch], np.result_type(patch, float)), 0.0 * dt
+        return cls(1, dt, ends[0], zeros, 0.0, ends, np.array([dt, dt]), zeros, zeros, zeros)
+
     def then(self, later: "Patch") -> "Patch":
         """Return the sums over this run followed by `later` (Chan, Golub and LeVeque 1983)."""
-        time = self.time + later.time
-        pull, weight = later.time / time, self.time * later.time / time
-        step, shift = later.mean - self.mean, self.count + later.middle - self.middle
-        seam = _energy(later.ends[0] - self.ends[1]) / (1 / self.end_dt[1] + 1 / later.end_dt[0])
+        time, (first, last), (next_, final) = self.time + later.time, self.end_dt, later.end_dt
+        pull = later.time / np.maximum(time, 1e-300)
+        weight, step, shift = self.time * pull, later.mean - self.mean, self.count + later.middle - self.middle
+        seam = _energy((later.ends[0] - self.ends[1]) * np.sqrt(last * (next_ / np.maximum(last + next_, 1e-300))))
         return Patch(
             self.count + later.count,
             time,
             self.mean + pull * step,
-            self.power + later.power + weight * wave_power(step, step.ndim),
+            self.power + later.power + wave_power(np.sqrt(weight) * step, step.ndim),
             self.jumps + later.jumps + seam,
-            np.array([self.ends[0], later.ends[1]]),
-            np.array([self.end_dt[0], later.end_dt[1]]),
+            np.array(
+                [np.where(first > 0, self.ends[0], later.ends[0]), np.where(final > 0, later.ends[1], self.ends[1])]
+            ),
+            np.array([np.where(first > 0, first, next_), np.where(final > 0, final, last)]),
             self.middle + pull * shift,
             self.spread + later.spread + weight * shift**2,
             self.trend + later.trend + weight * shift * step,

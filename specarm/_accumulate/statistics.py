@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._accumulate.frame_checks import Loudest, without_echoes
 from specarm._accumulate.intake import Block, bad_frame
-from specarm._accumulate.patch import DriftMonitor, patch_of
+from specarm._accumulate.patch import DriftMonitor, Patch, patch_of
 from specarm._backend import kernels
 from specarm._backend.arrays import host
 from specarm._backend.space import Space
@@ -31,7 +32,7 @@ class Statistics:
     exposure, repeats : ndarray of shape (m,), or None
         Each entry's own total duration and number of frames, once a frame has been masked.
     monitor : DriftMonitor or None
-        None once a frame has been masked within the patch.
+        None if a checkpoint came without it.
     loudest : tuple of (float, int)
         The largest squared departures of a frame from the mean before it, in units of their variance, and its index.
     """
@@ -82,7 +83,7 @@ class Statistics:
                     if not kernels.dot(values, values) < 1e300:
                         raise bad_frame(index, values, self.grid)
 
-    def _patches(self, values: Array) -> Array:
+    def patches(self, values: Array) -> Array:
         """Return the patch of each frame, on the host. Of a scattered frame, every rank gets the same one."""
         if not self.space.scattered:
             return host(values.reshape(-1, *self.grid)[:, *patch_of(self.grid)])
@@ -99,18 +100,26 @@ class Statistics:
             self._make_complex()
         elif self.mean.dtype.kind == "c":
             values = values.astype(complex)
-        if block.hidden is not None and self._patches(block.hidden).any():
-            self.monitor = None
         if block.hidden is None and self.exposure is None:
             self._add_whole(values, block)
-        else:
-            self.check(block)
-            for j, dt in enumerate(block.dt):
-                seen = self.space.xp.ones(self.mean.size, bool) if block.hidden is None else ~block.hidden[j]
-                self._absorb(values[j], 0.0, seen * dt, seen.astype(np.int64))
-                self.count, self.time = self.count + 1, self.time + dt
-        if self.monitor:
-            self.monitor = self.monitor.after(self._patches(values), block.dt)
+            self.monitor = self.monitor and self.monitor.after(self.patches(values), block.dt)
+            return
+        self.check(block)
+        for j, dt in enumerate(block.dt):
+            seen = self.space.xp.ones(self.mean.size, bool) if block.hidden is None else ~block.hidden[j]
+            compared = self.space.sum(seen & (self._per_entry()[1] > 0))
+            energy = self._absorb(values[j], 0.0, seen * dt, seen.astype(np.int64))
+            energy /= max(compared / max(self.space.sum(self.repeats > 0), 1), policy.OVERLAP)
+            self.loudest = tuple(heapq.nlargest(LOUDEST, (*self.loudest, (energy, self.count))))
+            latest = Patch.of_masked(self.patches(values[j : j + 1])[0], self.patches(seen[None])[0] * dt)
+            self.monitor = self.monitor and self.monitor.then(DriftMonitor(latest))
+            self.count, self.time = self.count + 1, self.time + dt
+
+    @property
+    def overlap(self) -> float:
+        """The share of the frames in which an entry is observed, on average over those that ever are."""
+        repeats = self.repeats
+        return 1.0 if repeats is None else self.space.sum(repeats) / (self.count * self.space.sum(repeats > 0))
 
     def _add_whole(self, values: Array, block: Block) -> None:
         if self.count == 0 and len(values) == 1:  # leaves the pages of `scatter` untouched
@@ -136,15 +145,17 @@ class Statistics:
     def _per_entry(self) -> tuple[Array, Array]:
         return (self.time, self.count) if self.exposure is None else (self.exposure, self.repeats)
 
-    def _absorb(self, mean: Array, scatter: Array, exposure: Array, repeats: Array) -> None:
-        """Add the sums of other frames (Chan, Golub and LeVeque 1983)."""
+    def _absorb(self, mean: Array, scatter: Array, exposure: Array, repeats: Array) -> float:
+        """Add the sums of other frames (Chan, Golub and LeVeque 1983); return the scatter between the two means."""
         own_exposure, own_repeats = self._per_entry()
         total = own_exposure + exposure
         pull, step = exposure / np.where(total > 0, total, 1), mean - self.mean
-        self.scatter = self.scatter + scatter + kernels.floats(step * np.sqrt(pull * own_exposure)) ** 2
+        between = kernels.floats(step * np.sqrt(pull * own_exposure)) ** 2
+        self.scatter = self.scatter + scatter + between
         self.mean = self.mean + pull * step
         if np.ndim(total):
             self.exposure, self.repeats = total, own_repeats + repeats
+        return self.space.sum(between)
 
     def merged(self, later: "Statistics") -> "Statistics":
         """Return the statistics of these frames followed by those of `later`."""
@@ -152,12 +163,12 @@ class Statistics:
         if both.mean.dtype != later.mean.dtype:
             both._make_complex()
             later._make_complex()
-        both._absorb(later.mean, later.scatter, *later._per_entry())
+        between = both._absorb(later.mean, later.scatter, *later._per_entry())
         both.count, both.time = self.count + later.count, self.time + later.time
         both.monitor = self.monitor.then(later.monitor) if self.monitor and later.monitor else None
         loud = later.loudest
-        if later.count == 1 and both.exposure is None:  # all that it adds to the scatter is its own departure
-            loud = ((self.space.sum(both.scatter - self.scatter), 0),)
+        if later.count == 1:  # all that it adds to the scatter is its own departure
+            loud = ((between, 0),)
         elif (
             self.count
             and both.monitor

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._backend.space import Space
 from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.golub_kahan import GolubKahan
@@ -13,9 +14,6 @@ from specarm._krylov.settings import Settings
 from specarm._types import Array, Seed
 
 Map = Callable[[Array], Array]
-EXACT_UP_TO = 128
-"""Up to this many entries, unit vectors replace random ones and leave no sampling error."""
-
 _DEFLATED, _DEFLATE_BELOW, _MOST_PROBES = 40, 100, 100
 
 
@@ -25,7 +23,7 @@ def trace(apply: Map, space: Space, is_complex: bool, rng: Seed = 0, rtol: float
     Probes are added until the error is below `rtol` of the trace, or there are 100. A small trace comes from few
     directions, which are then summed exactly (Meyer, Musco, Musco and Woodruff 2021).
     """
-    if space.size <= EXACT_UP_TO:
+    if space.size <= policy.EXACT_UP_TO:
         return sum(space.dot(e, apply(e)) for e in (space.unit(i, is_complex) for i in range(space.size))), 0.0
     rng = np.random.default_rng(rng)
     basis, exact = KrylovBasis(space), 0.0

@@ -1,4 +1,4 @@
-"""What error bars must allow for beyond one fitted shape: other orders, louder noise, and a spectrum that strays."""
+"""What error bars average over beyond the best fit: other scales and shapes of the prior, and noise that is hidden."""
 
 import math
 from collections.abc import Callable
@@ -7,80 +7,94 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import digamma
 
+from specarm import _policy as policy
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
-from specarm._learning.lattice import ORDERS, WORTH_A_LOOK, plausibility
-from specarm._learning.whittle_fit import fit
-from specarm._solvers.contract import Candidate
+from specarm._learning.evidence import Candidate, EvidenceCurve, Fit, WeightedPosterior
+from specarm._learning.lattice import plausibility
+from specarm._learning.whittle_fit import whittle_fit
 from specarm.priors import Prior, Smoothness
 
 
-def _prior_variance(cells: BinnedSpectrum, shape: Hyperparameters, probes: float) -> float:
-    """Return the factor on the prior's variance that error bars need, since real spectra do not follow `shape` exactly.
+def _inflation(bins: BinnedSpectrum, point: Hyperparameters, probes: float) -> float:
+    """Return the factor on the prior's variance that error bars need, since real spectra do not follow it exactly.
 
-    Where the data show the unknown, its log spectrum strays from the prior's by some rms amount beyond chance. It will
-    stray as far where they do not, so the prior is loosened by that much. Counts from few `probes` add to the chance.
+    Where the data show the unknown, its log spectrum departs from the prior's by some rms amount beyond chance. It will
+    depart as far where they do not. Counts from few `probes` add to the chance.
     """
-    tint = shape.tint(cells.laplacian)
-    signal = cells.signal(shape)
-    used = (cells.count > 0.5) & (cells.power > 0) & (cells.laplacian > 0)  # the mean level may have been taken out
-    half = 0.5 * cells.parts * cells.count[used]
-    ratio = (cells.power / (shape.noise * (signal + tint)))[used] / cells.count[used]
-    weight = (signal / (signal + tint))[used] ** 2  # how a stray of the unknown's shows in the data's
+    signal = bins.signal(point)
+    used = (bins.count > 0.5) & (bins.power > 0) & (bins.laplacian > 0)  # the mean level may have been taken out
+    half = 0.5 * bins.parts * bins.count[used]
+    ratio = (bins.power / (point.noise * (signal + 1)))[used] / bins.count[used]
+    weight = (signal / (signal + 1))[used] ** 2  # how a departure of the unknown's shows in the data's
     chance = half * (np.log(half) - digamma(half)) * (1 + 1 / probes)
     excess = weight @ (half * (ratio - 1 - np.log(ratio)) - chance) - 2 * math.sqrt(2 * np.sum((weight * chance) ** 2))
-    return math.exp(math.sqrt(2 * excess / (weight**2 @ half))) if excess > 0 else 1.0
+    return math.exp(math.sqrt(2 * excess / (1 + weight**2 @ half))) if excess > 0 else 1.0
 
 
-def _open_orders(
-    cells: BinnedSpectrum, prior: Smoothness, noise: float | None, shape: Hyperparameters
-) -> list[Hyperparameters]:
-    """Return `shape`, and the best shape at each other order of the lattice that the evidence does not rule out."""
-    tint, found = shape.tint(cells.laplacian), [shape]
-    whitened = replace(cells, gain=cells.gain / tint, power=cells.power / tint)
-    offset = 0.5 * cells.parts * float(np.log(tint) @ cells.count)
-    nearest = int(np.abs(np.subtract(ORDERS, shape.order)).argmin())
-    for side in (ORDERS[:nearest][::-1], ORDERS[nearest + 1 :]) if prior.order is None else ():
-        for order in side:
-            other = fit(whitened, Smoothness(order, prior.length), noise)
-            if other.score - offset < shape.score - WORTH_A_LOOK:
-                break
-            found.append(replace(other, beta=shape.beta, floor=shape.floor, score=other.score - offset))
-    return found
-
-
-def _loudest(cells: BinnedSpectrum, shape: Hyperparameters) -> list[Hyperparameters]:
-    """Return the shape with as much noise as the frame can hold, if that is far more than `shape` has."""
-    weakest = np.argsort(cells.signal(shape))
-    weakest = weakest[: int(np.searchsorted(np.cumsum(cells.count[weakest]), 50 + 0.01 * cells.count.sum())) + 1]
-    bound = float(cells.power[weakest].sum() / cells.count[weakest].sum())
-    return [replace(shape, noise=bound, eps=shape.eps * bound / shape.noise)] if bound > 4 * shape.noise else []
+def hides_noise(bins: BinnedSpectrum, point: Hyperparameters) -> bool:
+    """Say whether the noise lies below the signal in so many modes that its fit rests on the prior's exact form."""
+    return bool(bins.count[bins.signal(point) > 1].sum() > policy.NOISE_HIDDEN * bins.count.sum())
 
 
 def alternatives(
-    make: Callable[[Hyperparameters], Candidate],
-    cells: BinnedSpectrum,
+    candidate: Callable[[BinnedSpectrum, Hyperparameters], Candidate],
+    bins: BinnedSpectrum,
     prior: Prior,
     noise: float | None,
-    shape: Hyperparameters,
+    point: Hyperparameters,
+    hidden: bool,
     probes: float,
-) -> list[tuple[Candidate, float]]:
-    """Return the candidates over which error bars are averaged, each with its log evidence.
+) -> list[Candidate]:
+    """Return the candidates at the fitted `point`, at other orders, and with the most noise that may be `hidden`."""
+    (given, length), points, orders = prior._shape(), [point], policy.ORDERS
+    nearest = int(np.abs(np.subtract(orders, point.order)).argmin())
+    for side in (orders[:nearest][::-1], orders[nearest + 1 :]) if given is None else ():
+        for order in side:
+            other = whittle_fit(bins, Smoothness(order, length), noise)
+            if other.score < point.score - policy.STILL_OPEN:
+                break
+            points.append(other)
+    loudest = bins.weakest(bins.signal(point), 50 + 0.01 * bins.count.sum())
+    if hidden and loudest > policy.HIDDEN_LOUDER * point.noise:
+        points.append(replace(point, noise=loudest, eps=point.eps * loudest / point.noise))
+    inflation = _inflation(bins, point, probes)
+    return [
+        replace(
+            candidate(bins, each),
+            log_prior=plausibility(each.order, each.length),
+            inflation=inflation,
+            noise=each.noise if hidden else None,
+        )
+        for each in points
+    ]
 
-    Parameters
-    ----------
-    make : callable
-        The engine's candidate for a shape.
-    cells, prior, noise, shape
-        The arguments and the result of the fit.
-    probes : float
-        The number of random probes behind the cells' counts; inf if they are exact.
-    """
-    assert isinstance(prior, Smoothness)
-    loose, shapes = _prior_variance(cells, shape, probes), _open_orders(cells, prior, noise, shape)
-    hidden = noise is None and cells.hide_noise(shape)  # then its fit rests on the exact form of the prior
 
-    def candidate(each: Hyperparameters) -> Candidate:
-        made = replace(make(each), log_prior=plausibility(each.order, each.length), inflation=loose)
-        return replace(made, eps=each.eps, noise=each.noise) if hidden else made
+def mixture(fit: Fit, most: int | None) -> list[WeightedPosterior]:
+    """Return the posteriors that the evidence leaves open, or `most` of them, with weights that sum to 1."""
+    others = fit.best.candidate.alternatives
+    curves = [EvidenceCurve(candidate, fit.noise) for candidate in others()] if others else fit.curves
+    scores = np.array([point.score if (point := curve.candidate.point) else curve.log_mass for curve in curves])
+    scores += [policy.CAUTION * curve.candidate.log_prior for curve in curves]
+    parts = [
+        replace(part, eps=part.eps / curve.candidate.inflation)
+        for curve, share in zip(curves, np.exp(scores - scores.max()), strict=True)
+        if share > policy.NEGLIGIBLE
+        for part in curve.posteriors(share)
+        if part.weight > policy.NEGLIGIBLE / 30
+    ]
+    total = sum(part.weight for part in parts)
+    parts = [replace(part, weight=part.weight / total) for part in parts]
+    return _thinned(parts, most) if most and len(parts) > most else parts
 
-    return [(candidate(each), each.score) for each in shapes + (_loudest(cells, shape) if hidden else [])]
+
+def _thinned(parts: list[WeightedPosterior], most: int) -> list[WeightedPosterior]:
+    """Return up to `most` posteriors, one for each run of similar ones: a rare, wide one may carry the variance."""
+    variance = np.array([part.noise * part.solver.rough_variance(part.eps) for part in parts])
+    weight, order = np.array([part.weight for part in parts]), np.argsort(variance)
+    load = (weight * np.sqrt(variance))[order]
+    run_of = (most * (np.cumsum(load) - load / 2) / load.sum()).astype(int)
+    thinned = []
+    for run in (order[run_of == k] for k in np.unique(run_of)):
+        typical = np.abs(np.log(variance[run] / np.average(variance[run], weights=weight[run]))).argmin()
+        thinned.append(replace(parts[run[typical]], weight=float(weight[run].sum())))
+    return thinned

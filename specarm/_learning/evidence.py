@@ -1,23 +1,39 @@
-"""The evidence's choice among candidates, and the spread of choices that it cannot rule out."""
+"""The evidence's choice among shapes of prior, and of eps for each."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from specarm._least_squares.spectrum import STEP, refine
-from specarm._solvers.contract import Candidate, Solver
+from specarm import _policy as policy
+from specarm._learning.binned_spectrum import Hyperparameters
+from specarm._least_squares.spectrum import STEP, Spectrum, refine
+from specarm._solvers.contract import Solver
 from specarm._types import Array
 
-_SHARP = 1 / 0.3**2
-"""Past this information on log eps, the grid is too coarse for the peak, and the peak too narrow to matter."""
 
-_CAUTION = 0.25
-"""Error bars give a shape's prior plausibility only this power, so that a rough truth stays within them."""
+@dataclass(frozen=True)
+class Candidate:
+    """One shape of prior that the data may favour, with the data projected for its solver."""
 
-_NODES, _NEGLIGIBLE = 7, 3e-3
+    solver: Solver
+    data: Any
+    spectrum: Spectrum
+    point: Hyperparameters | None = None
+    """The result of a continuous fit, which has chosen eps and the noise too."""
+    noise: float | None = None
+    """The variance of a mode's noise, if it is neither the stated nor the likeliest one."""
+    log_prior: float = 0.0
+    """How plausible this shape was before the data."""
+    inflation: float = 1.0
+    """The factor on the prior's variance in error bars, for a learned shape that the data follow only roughly."""
+    alternatives: "Callable[[], list[Candidate]] | None" = None
+    """For a fitted shape: those that error bars allow for."""
+    by_mode: Callable[[], Spectrum] | None = None
+    """The frame's own spectrum, if `spectrum` only stands in for its evidence."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +59,10 @@ class EvidenceCurve:
         self._top = int(self.evidence.argmax())
         self.is_flat = information.max() < 1e-9
         pinned = noise is not None or self.spectrum.count[self.spectrum.gain == 0].sum() > 0.5  # by modes of pure noise
-        self._beyond = self._top == 0 and pinned and self.spectrum.floor < self.grid[0]
-        self.is_sharp = self._beyond or information[self._top] > _SHARP
-        self._posterior = self.evidence + 0.5 * np.log(information)
+        self._beyond = self._top == 0 and pinned and self.spectrum.least_eps < self.grid[0]
+        self.is_sharp = self._beyond or information[self._top] > policy.SHARP
+        self._blank = self.evidence[self._top] - self.evidence[-1] < policy.LEVEL
+        self._log_density = self.evidence + 0.5 * np.log(information)
 
     def _score(self, eps: Array) -> Array:
         return self.spectrum.evidence(eps, self._noise)[0]
@@ -53,19 +70,19 @@ class EvidenceCurve:
     @cached_property
     def is_level(self) -> bool:
         """Whether an end of the range explains the data about as well as the best eps."""
-        ends = self.evidence[[-1] if self._noise or self.spectrum.floor >= self.grid[0] else [0, -1]]
-        return bool(self.evidence[self._top] - ends.max() < 0.5) and not self._beyond
+        ends = self.evidence[[-1] if self._noise or self.spectrum.least_eps >= self.grid[0] else [0, -1]]
+        return bool(self.evidence[self._top] - ends.max() < policy.LEVEL) and not self._beyond
 
     @cached_property
     def eps(self) -> float:
         """The eps of greatest evidence; where there is no clear one, the most probable."""
-        if self.candidate.eps:
-            return self.candidate.eps
+        if self.candidate.point and (self.candidate.noise or not self._blank):
+            return self.candidate.point.eps
         if self._beyond:  # every mode is resolved, and the optimum lies below the grid
-            grid = self.spectrum.long_grid[self.spectrum.long_grid >= self.spectrum.floor]
+            grid = self.spectrum.long_grid[self.spectrum.long_grid >= self.spectrum.least_eps]
             return refine(self._score, grid, int(self._score(grid).argmax()))
         return (
-            float(self.grid[self._posterior.argmax()]) if self.is_level else refine(self._score, self.grid, self._top)
+            float(self.grid[self._log_density.argmax()]) if self.is_level else refine(self._score, self.grid, self._top)
         )
 
     @property
@@ -88,23 +105,23 @@ class EvidenceCurve:
         """The log evidence of the candidate, with eps integrated out."""
         if self.is_sharp:
             return self.peak + 0.5 * math.log(2 * math.pi)
-        top = float(self._posterior.max())
-        return top + math.log(STEP * float(np.exp(self._posterior - top).sum()))
+        top = float(self._log_density.max())
+        return top + math.log(STEP * float(np.exp(self._log_density - top).sum()))
 
-    def component(self, eps: float, weight: float = 1.0) -> WeightedPosterior:
+    def posterior(self, eps: float, weight: float = 1.0) -> WeightedPosterior:
         """Return the posterior at `eps`."""
         noise = self._noise or float(self.spectrum.evidence(np.array(eps))[1])
         return WeightedPosterior(self.candidate.solver, self.candidate.data, eps, noise, weight)
 
-    def components(self, weight: float) -> list[WeightedPosterior]:
+    def posteriors(self, weight: float) -> list[WeightedPosterior]:
         """Return posteriors at a few values of eps, that together stand for all and share `weight`."""
         if self.is_sharp or self.candidate.noise:
-            return [self.component(self.eps, weight)]
-        mass = np.exp(self._posterior - self._posterior.max())
+            return [self.posterior(self.eps, weight)]
+        mass = np.exp(self._log_density - self._log_density.max())
         kept = np.flatnonzero(mass > 1e-4)
-        runs = np.array_split(np.arange(kept[0], kept[-1] + 1), min(_NODES, kept[-1] + 1 - kept[0]))
+        runs = np.array_split(np.arange(kept[0], kept[-1] + 1), min(policy.EPS_NODES, kept[-1] + 1 - kept[0]))
         return [
-            self.component(
+            self.posterior(
                 float(np.exp(np.average(np.log(self.grid[run]), weights=mass[run] + 1e-300))),
                 weight * mass[run].sum() / mass.sum(),
             )
@@ -113,55 +130,39 @@ class EvidenceCurve:
 
 
 class Fit:
-    """The candidates of one frame, weighed by their evidence if one mode's noise variance is `noise`."""
+    """The candidates of one frame, weighed by their evidence if one mode's noise variance is `noise`.
 
-    def __init__(self, candidates: list[Candidate], noise: float | None) -> None:
-        self.candidates, self.noise = candidates, noise
-        self._profiles = [EvidenceCurve(candidate, noise) for candidate in candidates]
-        self.best = (
-            self._profiles[0]
-            if len(candidates) == 1
-            else max(self._profiles, key=lambda p: p.log_mass + p.candidate.log_prior)
-        )
+    White noise of the variance `added` has been put into their spectra, and is part of `noise`.
+    """
+
+    def __init__(self, candidates: list[Candidate], noise: float | None, added: float = 0.0) -> None:
+        self.candidates, self.noise, self.added = candidates, noise, added
 
     @cached_property
-    def component(self) -> WeightedPosterior:
+    def curves(self) -> list[EvidenceCurve]:
+        """Each candidate's evidence."""
+        return [EvidenceCurve(candidate, self.noise) for candidate in self.candidates]
+
+    @cached_property
+    def best(self) -> EvidenceCurve:
+        """That of the most probable one."""
+        return max(self.curves, key=lambda curve: curve.log_mass + curve.candidate.log_prior)
+
+    @cached_property
+    def posterior(self) -> WeightedPosterior:
         """The single most likely posterior."""
-        return self.best.component(self.best.eps)
+        return self.best.posterior(self.best.eps)
+
+    @cached_property
+    def summary(self) -> tuple[Spectrum, float, float]:
+        """The best spectrum, eps and noise. A continuous fit has them without any curve."""
+        first = self.candidates[0]
+        if first.point:
+            return first.spectrum, first.point.eps, first.point.noise
+        return self.best.spectrum, self.posterior.eps, self.posterior.noise
 
     @property
     def peak(self) -> float:
         """The greatest log evidence of any candidate."""
-        return max(profile.peak for profile in self._profiles)
-
-    def mixture(self, most: int | None = None) -> list[WeightedPosterior]:
-        """Return the posteriors that the evidence leaves open, or `most` of them, with weights that sum to 1."""
-        alternatives, noise = self.best.candidate.alternatives, self.best.candidate.noise or self.noise
-        if alternatives:
-            weighed = [(EvidenceCurve(candidate, noise), score) for candidate, score in alternatives()]
-        else:
-            weighed = [(profile, profile.log_mass) for profile in self._profiles]
-        scores = np.array([score + _CAUTION * profile.candidate.log_prior for profile, score in weighed])
-        parts = [
-            replace(part, eps=part.eps / profile.candidate.inflation)
-            for (profile, _), share in zip(weighed, np.exp(scores - scores.max()), strict=True)
-            if share > _NEGLIGIBLE
-            for part in profile.components(share)
-            if part.weight > _NEGLIGIBLE / 30
-        ]
-        total = sum(part.weight for part in parts)
-        parts = [replace(part, weight=part.weight / total) for part in parts]
-        return _thinned(parts, most) if most and len(parts) > most else parts
-
-
-def _thinned(parts: list[WeightedPosterior], most: int) -> list[WeightedPosterior]:
-    """Return up to `most` posteriors, one for each run of similar ones: a rare, wide one may carry the variance."""
-    variance = np.array([part.noise * part.solver.rough_variance(part.eps) for part in parts])
-    weight, order = np.array([part.weight for part in parts]), np.argsort(variance)
-    load = (weight * np.sqrt(variance))[order]
-    run_of = (most * (np.cumsum(load) - load / 2) / load.sum()).astype(int)
-    thinned = []
-    for run in (order[run_of == k] for k in np.unique(run_of)):
-        typical = np.abs(np.log(variance[run] / np.average(variance[run], weights=weight[run]))).argmin()
-        thinned.append(replace(parts[run[typical]], weight=float(weight[run].sum())))
-    return thinned
+        point = self.candidates[0].point
+        return point.score if point else max(curve.peak for curve in self.curves)

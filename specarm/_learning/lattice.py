@@ -1,4 +1,4 @@
-"""Learning a smoothness prior on a small problem: try a lattice of orders and lengths."""
+"""The lattice of orders and lengths that is tried where the evidence may be too flat for a continuous fit."""
 
 import math
 from collections.abc import Callable
@@ -7,61 +7,52 @@ from functools import lru_cache
 
 import numpy as np
 
-from specarm._solvers.contract import Candidate
-from specarm.priors import Smoothness
-
-ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
-_LENGTH_RATIO = 2.5
-WORTH_A_LOOK = 4.0
-"""Neighbours are tried while the log evidence is within this of the best."""
-
-Point = tuple[int, int]
+from specarm import _policy as policy
+from specarm._learning.evidence import Candidate
+from specarm._operators import Operator
+from specarm.priors import Prior, Smoothness
 
 
 @lru_cache(256)
 def plausibility(order: float, length: float) -> float:
-    """Return the log prior weight of a shape: a grid is usually fine enough that neighbours are alike.
-
-    It falls with the rms step between neighbours, to -10 for white noise, so informative data overrule it.
-    """
+    """Return the log prior weight of a shape. It falls with the rms step between neighbours."""
     laplacian = 4 * np.sin(np.pi * (np.arange(512) + 0.5) / 1024) ** 2
-    return -10 * math.sqrt(np.average(laplacian, weights=(laplacian + length**-2) ** -order) / 2)
+    return -policy.ROUGHNESS_COST * math.sqrt(np.average(laplacian, weights=(laplacian + length**-2) ** -order) / 2)
+
+
+def extended(prior: Prior, A: Operator) -> Prior:
+    """Let a learned prior in one dimension go on past the unknown, unless the operator says what lies there."""
+    open_ended = prior.learned and len(A.dims) == 1 and not A._boundary and not prior._margin
+    return Smoothness(*prior._shape(), margin=int(policy.MARGIN * A.shape[1])) if open_ended else prior
 
 
 class Lattice:
     """The shapes that `prior` leaves open, on a grid whose longest side is `extent`."""
 
-    def __init__(self, prior: Smoothness, extent: int, margin: int) -> None:
-        orders = ORDERS if prior.order is None else (prior.order,)
-        count = max(2, round(math.log(extent) / math.log(_LENGTH_RATIO)) + 1)
-        lengths = (
-            [max(extent, 2) ** (k / (count - 1)) for k in range(count)] if prior.length is None else [prior.length]
-        )
-        self._size = len(orders), len(lengths)
-        self.priors = {
-            (i, j): Smoothness(order, length, margin=margin)
+    def __init__(self, prior: Prior, extent: int) -> None:
+        order, length = prior._shape()
+        orders = policy.ORDERS if order is None else (order,)
+        count = max(2, round(math.log(extent) / math.log(policy.LENGTH_RATIO)) + 1)
+        lengths = [max(extent, 2) ** (k / (count - 1)) for k in range(count)] if length is None else [length]
+        self._middle = len(orders) // 2, len(lengths) // 2
+        self._priors = {
+            (i, j): prior._with_shape(order, length)
             for i, order in enumerate(orders)
             for j, length in enumerate(lengths)
             if order > 0 or j == 0  # white has no length
         }
 
-    def _candidate(self, make: Callable[[Smoothness], Candidate], point: Point) -> Candidate:
-        return replace(
-            make(self.priors[point]), log_prior=plausibility(self.priors[point].order, self.priors[point].length)
-        )
-
-    def search(self, candidate: Callable[[Smoothness], Candidate], noise: float | None, whole: bool) -> list[Candidate]:
+    def search(self, candidate: Callable[[Prior], Candidate], noise: float | None, whole: bool) -> list[Candidate]:
         """Return every point's candidate if `whole`; else spread out from the middle while the evidence is high."""
-        if whole:
-            return [self._candidate(candidate, point) for point in self.priors]
-        found: dict[Point, tuple[float, Candidate]] = {}
-        waiting = {(self._size[0] // 2, self._size[1] // 2)}
+        found: dict[tuple[int, int], Candidate] = {}
+        scores, waiting = {}, set(self._priors) if whole else {self._middle}
         while waiting:
             for point in sorted(waiting):
-                tried = self._candidate(candidate, point)
-                found[point] = float(tried.spectrum.evidence(noise=noise)[0].max()), tried
-            best = max(score for score, _ in found.values())
-            good = [point for point, (score, _) in found.items() if score > best - WORTH_A_LOOK]
+                prior = self._priors[point]
+                found[point] = replace(candidate(prior), log_prior=plausibility(*prior._shape()))
+                scores[point] = 0.0 if whole else float(found[point].spectrum.evidence(noise=noise)[0].max())
+            best = max(scores.values())
+            good = [point for point, score in scores.items() if score > best - policy.STILL_OPEN]
             near = {(i + a, j + b) for i, j in good for a, b in ((1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1))}
-            waiting = (near & self.priors.keys()) - found.keys()
-        return [tried for _, tried in found.values()]
+            waiting = (near & self._priors.keys()) - found.keys()
+        return list(found.values())

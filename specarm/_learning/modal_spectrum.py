@@ -1,34 +1,101 @@
-"""Learning a smoothness prior without a factorisation, where the data resolve only a few modes.
+"""Spectra that list the modes themselves: from a factorisation, from quadrature, or on a random subspace."""
 
-All signal then lies in a small random subspace of the frames (Halko, Martinsson and Tropp 2011), on which the evidence
-of every prior is exact. The rest of the frame is noise.
-"""
-
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._backend.arrays import host
 from specarm._krylov.basis import KrylovBasis
+from specarm._learning.evidence import Candidate, Fit
+from specarm._learning.lattice import Lattice, extended
+from specarm._learning.measurement import Measurement, Source
 from specarm._least_squares.spectrum import Spectrum
-from specarm._least_squares.whitening import Whitening
+from specarm._operators.arrays import squared
+from specarm._solvers.contract import Solver, SolverFamily, WarmStart
 from specarm._solvers.coordinates import Coordinates
+from specarm._solvers.golub_kahan import GolubKahanFamily
 from specarm._types import Array
-from specarm.priors import Smoothness
-
-_RANKS, _MOST_ENTRIES = (64, 128, 256), 1 << 25
+from specarm.priors import Prior, Smoothness
 
 
-class Sketch:
-    """The subspace grows by a fixed sequence of vectors, at a product each with K and K*, and serves any data."""
+@dataclass
+class Listed(Measurement):
+    """The `candidate` of a fixed `prior`, or those of a `lattice`. `finer` stands for `refined`."""
 
-    def __init__(self, coordinates: Coordinates, whitening: Whitening) -> None:
-        self._coordinates, self._whitening = coordinates, whitening
-        self._basis, self._rows = KrylovBasis(whitening.space), list[Array]()
+    candidate: Callable[[Prior], Candidate]
+    prior: Prior
+    lattice: Lattice | None = None
+    whole: bool = True
+    finer: Callable[[Fit], Measurement | None] = lambda fit: None
+
+    def candidates(self, noise: float | None, added: float) -> list[Candidate]:
+        def noisier(prior: Prior) -> Candidate:
+            plain = self.candidate(prior)
+            return replace(plain, spectrum=plain.spectrum.noisier(added)) if added else plain
+
+        return self.lattice.search(noisier, noise, self.whole) if self.lattice else [noisier(self.prior)]
+
+    def refined(self, fit: Fit) -> Measurement | None:
+        return self.finer(fit)
+
+
+class Factorised(Source):
+    """Exact spectra, at the cost of a factorisation for each shape, which is kept. Small problems try `whole`."""
+
+    def __init__(self, family: SolverFamily, modes: int) -> None:
+        super().__init__(family)
+        self._lattice = Lattice(family.prior, max(family.operator.dims)) if family.prior.learned else None
+        self._whole, self._solvers = modes <= policy.WHOLE_LATTICE, dict[Prior, Solver]()
+
+    def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        family, project = self.family, self.family.project(y, warm)
+
+        @cache
+        def candidate(prior: Prior) -> Candidate:
+            if prior not in self._solvers:
+                self._solvers[prior] = family.build(prior) if self._lattice else family.solver
+            data = project(solver := self._solvers[prior])
+            return Candidate(solver, data, solver.spectrum(data, 1.0))
+
+        return Listed(candidate, family.prior, self._lattice, self._whole)
+
+
+class Quadrature(Source):
+    """Gauss quadrature from Golub-Kahan steps, which are added until it holds at the evidence's peak."""
+
+    family: GolubKahanFamily
+
+    def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        solver = self.family.solver
+        data = solver.project(y, warm)
+
+        def refined(fit: Fit | None) -> Measurement | None:
+            spectrum = solver.refined(data, fit and fit.best.spectrum, fit.best.summit / 3 if fit else 0.0)
+            return spectrum and Listed(lambda _: Candidate(solver, data, spectrum), solver.prior, None, True, refined)
+
+        return refined(None)  # type: ignore[return-value]
+
+
+class Sketch(Source):
+    """A random subspace of the frames, on which the evidence of every prior is exact (Halko, Martinsson, Tropp 2011).
+
+    Where the data resolve few modes, it holds all the signal, and the rest of the frame is noise. It grows by a fixed
+    sequence of vectors, at a product each with K and K*, and serves any data.
+    """
+
+    def __init__(self, family: SolverFamily) -> None:
+        super().__init__(family)
+        self._prior, space = extended(family.prior, family.operator), family.whitening.space
+        self._coordinates = Coordinates(family.whitening, self._prior)
+        self._lattice = Lattice(self._prior, max(family.operator.dims))
+        self._basis, self._rows = KrylovBasis(space), list[Array]()
         self._rng, self._drawn = np.random.default_rng(0), [0]
-        self._factors: dict[tuple[int, Smoothness], tuple[Array, Array]] = {}
-        longest = max(coordinates.space.size, whitening.space.share)
-        self.ranks = [rank for rank in _RANKS if rank * longest <= _MOST_ENTRIES]
+        self._factors: dict[tuple[int, Prior], tuple[Spectrum, Array]] = {}
+        longest = max(self._coordinates.space.size, space.share)
+        self.ranks = [rank for rank in policy.SKETCH_RANKS if rank * longest <= policy.SKETCH_ENTRIES]
 
     @cached_property
     def _root(self) -> Array:
@@ -38,33 +105,58 @@ class Sketch:
 
     def _extend(self, draws: int) -> int:
         """Return the number of independent vectors among the first `draws`."""
-        coordinates, space = self._coordinates, self._whitening.space
-        while len(self._drawn) <= draws:
+        coordinates, space = self._coordinates, self.family.whitening.space
+        while len(self._drawn) <= draws and self._drawn[-3:] != [len(self._rows)] * 3:  # until the range is used up
             z = coordinates.forward(self._root * coordinates.white(self._rng))
             before = space.norm(z)
             for _ in range(2 if self._rows else 0):
                 z = z - self._basis.combine(self._basis.coefficients(z))
-            if (left := space.norm(z)) > max(1e-10, 100 * self._whitening.operator.precision) * before:
+            if (left := space.norm(z)) > max(1e-10, 100 * self.family.operator.precision) * before:
                 self._basis.append(z / left)
                 self._rows.append(coordinates.adjoint(z / left))
             self._drawn.append(len(self._rows))
-        return self._drawn[draws]
+        return self._drawn[min(draws, len(self._drawn) - 1)]
 
-    def project(self, y: Array, draws: int) -> tuple[Array, float]:
-        """Return a frame's whitened coefficients on the subspace of so many draws, and the power that is left."""
-        rank, z = self._extend(draws), self._whitening.apply(y)
-        coefficients = host(self._basis.coefficients(z))[:rank]
-        return coefficients, self._whitening.space.norm(z - self._basis.combine(coefficients)) ** 2
-
-    def spectrum(self, coefficients: Array, rest: float, prior: Smoothness) -> Spectrum:
-        """Return the spectrum of a projected frame under a prior of fixed shape."""
-        rank, coordinates = len(coefficients), self._coordinates
+    def _modes(self, rank: int, prior: Prior) -> tuple[Spectrum, Array]:
+        """Return the spectrum under `prior` without data, and the rotation from the subspace's basis to its modes."""
         if (rank, prior) not in self._factors:
-            precision = prior.precision(coordinates.basis.laplacian)
+            coordinates, whitening = self._coordinates, self.family.whitening
+            precision = prior._precisions(coordinates.basis, None)
             precision = np.maximum(precision, 1e-6 * precision[precision > 0].min())  # a free constant is a loose one
-            rows = np.stack(self._rows[:rank]) * coordinates.spread(precision**-0.5)
+            rows, scales = np.stack(self._rows[:rank]), coordinates.spread(precision**-0.5)
+            rows *= scales
             gain, vectors = np.linalg.eigh(host(rows.conj() @ rows.T))
-            self._factors[rank, prior] = np.where(gain > 1e-15 * gain[-1], gain, 0), vectors.conj().T
-        gain, rotation = self._factors[rank, prior]
-        count, power = np.append(np.ones(rank), self._whitening.dof - rank), np.abs(rotation @ coefficients) ** 2
-        return Spectrum(np.append(gain, 0), count, np.append(power, rest), self._whitening.parts)
+            rows *= scales
+            lengths = np.sum(vectors.conj() * (host(rows.conj() @ rows.T) @ vectors), axis=0).real
+            gain, count = np.where(gain > 1e-15 * gain[-1], gain, 0), np.append(np.ones(rank), whitening.dof - rank)
+            strength = gain**2 / np.maximum(lengths, 1e-15 * lengths.max())
+            spectrum = Spectrum(np.append(gain, 0), np.append(strength, 0), count, count, whitening.parts)
+            self._factors[rank, prior] = spectrum, vectors.conj().T
+        return self._factors[rank, prior]
+
+    def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        return self.of_size(0, y, warm, lambda: None)
+
+    def of_size(self, step: int, y: Array, warm: WarmStart, otherwise: Callable[[], Measurement | None]) -> Measurement:
+        """Measure on ``ranks[step]`` vectors. If the largest sketch proves too small, `otherwise` takes over."""
+        draws, family = self.ranks[step], self.family
+        rank, z = self._extend(draws), family.whitening.apply(y)
+        if rank == 0:
+            raise ValueError("the operator is zero on every observed entry, so no alpha can be chosen")
+        coefficients = host(self._basis.coefficients(z))[:rank]
+        rest = family.whitening.space.norm(z - self._basis.combine(coefficients)) ** 2
+
+        @cache
+        def candidate(prior: Prior) -> Candidate:
+            (spectrum, rotation), solver = self._modes(rank, prior), family.build(prior)
+            solver.sketch = self._rows[:rank]  # type: ignore[attr-defined]
+            power = np.append(squared(rotation @ coefficients), rest)
+            return Candidate(solver, solver.project(y, warm), spectrum.with_power(power))
+
+        def finer(fit: Fit) -> Measurement | None:
+            spectrum, eps, _ = fit.summary
+            if rank < draws or policy.SKETCH_EXCESS * spectrum.dimension(np.array(eps)) < draws:
+                return None
+            return self.of_size(step + 1, y, warm, otherwise) if step + 1 < len(self.ranks) else otherwise()
+
+        return Listed(candidate, self._prior, self._lattice, False, finer)

@@ -11,12 +11,12 @@ from specarm._backend.space import Space
 from specarm._checks import flat_on_grid, positive
 from specarm._filters import tikhonov
 from specarm._krylov import Settings
-from specarm._learning.evidence import Fit
+from specarm._learning.evidence import Candidate, Fit
 from specarm._least_squares.whitening import Whitening
 from specarm._operators import Dense
 from specarm._operators.arrays import as_numbers
 from specarm._operators.symmetric import as_symmetric, eigenpairs
-from specarm._solvers.dense import DenseFamily, DenseSolver
+from specarm._solvers.dense import DenseFamily
 from specarm._types import Array, Seed
 from specarm.priors import Precision
 
@@ -76,14 +76,13 @@ def posterior(Q: Any, P: Any, b: Any, eps: float | str = "auto", scale: float = 
     root, seen = np.sqrt(values[values > 0]), vectors[:, values > 0].conj().T
     K, y = Dense(root[:, None] * seen), seen @ b / root
     is_complex = np.result_type(K.dtype, b, prior.operator.dtype).kind == "c"
-    engine = DenseFamily(Whitening(K, is_complex), prior, Settings())
-    (candidate,) = engine.candidates(y, scale, {})
-    solver, spectrum = candidate.solver, candidate.spectrum
-    assert isinstance(solver, DenseSolver)
+    solver = DenseFamily(Whitening(K, is_complex), prior, Settings()).solver
+    spectrum = solver.spectrum(data := solver.project(y, {}), 1.0)
+    candidate = Candidate(solver, data, spectrum)
     weight = Fit([candidate], scale).best.eps if isinstance(eps, str) and eps == "auto" else positive(eps, "eps")
     x = spectrum.gain / weight
     gained = 0.5 * spectrum.parts * float(tikhonov(x) @ spectrum.power / scale - np.log1p(x) @ spectrum.count)
-    mean = solver.mean(candidate.data, weight, tikhonov)
+    mean = solver.mean(data, weight, tikhonov)
     if len(root) < len(b):
         mean = mean + solver.covariance(b - seen.conj().T @ (seen @ b), weight)
     return Posterior(mean, math.sqrt(scale) * solver.root(weight), weight, gained, solver.dimension(weight)[0])

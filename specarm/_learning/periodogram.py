@@ -1,51 +1,139 @@
-"""The spectrum of a frame whose edges do not join, seen through a taper."""
+"""The spectrum of a frame by frequency: on a shared basis, or with the gaps past its edges filled."""
 
 import math
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from specarm._learning.binned_spectrum import BinnedSpectrum, Binning, Sieve
-from specarm._operators import Convolution, Operator
+from specarm import _policy as policy
+from specarm._backend.arrays import scipy_for
+from specarm._learning.binned_spectrum import BinnedSpectrum, Binning, Hyperparameters
+from specarm._learning.evidence import Fit
+from specarm._learning.measurement import Binned, Measurement, Source
+from specarm._learning.whittle_fit import log_likelihood
+from specarm._operators.arrays import squared
 from specarm._operators.grid import Grid
-from specarm._solvers.modal import squared
+from specarm._solvers.contract import WarmStart
+from specarm._solvers.gap_filling import GapFillingFamily
+from specarm._solvers.iterative import Work
+from specarm._solvers.shared_basis import SharedBasisFamily
 from specarm._types import Array
-from specarm.priors import Smoothness
 
 
-def _rim(n: int) -> int:
-    """Return the number of entries at each end of a side that the taper damps."""
-    return min(n // 4, 48)
+class Transformed(Source):
+    """One transform gives the exact spectrum for every shape of prior."""
+
+    family: SharedBasisFamily
+
+    @cached_property
+    def _binning(self) -> Binning:
+        solver = self.family.solver
+        return Binning(squared(solver.values), solver.right, solver.whitening.parts, max(solver.right.dims))
+
+    def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        project = self.family.project(y, warm)
+        bins = self._binning.of(project(None).coefficients)
+        return Binned(self.family, project, bins, periodogram=bins)
 
 
-def middle(A: Operator, frame: Array) -> Array:
-    """Return the part of a flat frame that the taper leaves alone."""
-    return frame.reshape(A.dimsd)[tuple(slice(_rim(n), n - _rim(n)) for n in A.dimsd)]
+def _smeared(gain: Array, grid: Grid, frame: tuple[int, ...]) -> Array:
+    """Return the gains that the determinant of a finite frame sees.
+
+    A frame of n entries cannot tell frequencies within about 3 / n apart, so it has no modes at the transfer function's
+    zeros (Fisher and Hartwig 1968). Counting them as modes of pure noise would drive the fitted noise to nothing.
+    """
+    field, convolve = gain.reshape(grid.basis.spectrum), scipy_for(gain, "ndimage").convolve1d
+    for axis, (n, period) in enumerate(zip(frame, grid.basis.dims, strict=True)):
+        if period > n:
+            weight = min(0.114 * (period / n) ** 2, 0.25)
+            half = field.shape[axis] < period
+            weights = grid.basis.xp.asarray([weight, 1 - 2 * weight, weight])
+            field = convolve(field, weights, axis, mode="mirror" if half else "wrap")
+    return field.ravel()
 
 
-def taper(A: Operator) -> Array:
-    """Return a window that is 1 in the middle and falls smoothly, so that the frame's edges leak little."""
-    lines = []
-    for n in A.dimsd:
-        edge, line = np.cumsum(np.kaiser(_rim(n) + 2, 7)[1:-1]), np.ones(n)
-        line[: len(edge)] = line[::-1][: len(edge)] = edge / (edge[-1] + edge[0] if len(edge) else 1)
-        lines.append(A.codomain.xp.asarray(line / math.sqrt(np.mean(line**2))))
-    return reduce(np.multiply.outer, lines).ravel()
+def _covered(variance: Array, grid: Grid, frame: tuple[int, ...]) -> Array:
+    """Return the share of each mode that a finite frame determines, if the modes' data have this `variance`.
+
+    Strong waves can be continued past the frame's edges and weak ones cannot, so the strong count for more. By Szego's
+    strong limit theorem, the frame is in effect longer by the log variance's cepstrum, weighted by the lag.
+    """
+    basis, share = grid.basis, 1.0
+    cepstrum = basis.inverse(np.log(variance).astype(complex), overwrite=True).reshape(basis.dims)
+    for axis, (n, period) in enumerate(zip(frame, basis.dims, strict=True)):
+        lag = np.abs(basis.xp.fft.fftfreq(period) * period).reshape(-1, *[1] * (len(frame) - 1 - axis))
+        share = share * ((n + basis.forward((lag * cepstrum).ravel()).real) / period).clip(0.05, 1)
+    return share
 
 
-def tapered_cells(A: Convolution, y: Array) -> tuple[BinnedSpectrum, Sieve]:
-    """Return the cells and the sieve of a tapered frame, whatever the boundary."""
-    is_complex = y.dtype.kind == "c"
-    grid = Grid(Convolution(A.psf, A.dimsd, "periodic", A.center)._in(A.domain.xp), is_complex)
-    basis, window = grid.basis, taper(A)
-    # The taper leaks strong modes into weak ones, which would pass for coloured noise. So the gains are those that a
-    # typical scene shows through it, as in the debiased Whittle likelihood (Sykulski et al. 2019).
-    typical = Smoothness(1.5, max(A.dims) / 8).precision(basis.laplacian)
-    scene, overlap = (
-        basis.inverse(power.astype(complex))
-        for power in (squared(grid.transfer) / typical, squared(basis.forward(window.astype(y.dtype))))
-    )
-    gain = np.abs(basis.forward(scene * overlap / overlap[0])) * typical
-    grouping = Binning(gain, basis.laplacian, basis.counts, 1 + is_complex, max(A.dims))
-    coefficients = basis.forward((y - y.mean()) * window)
-    return grouping.cells(coefficients), grouping.sieve(coefficients, lambda c: middle(A, basis.inverse(c)))
+class Filled(Source):
+    """The gaps are filled under the last fit, and the prior is fitted to the filled frame, until neither moves."""
+
+    family: GapFillingFamily
+
+    @cached_property
+    def _strength(self) -> Array:
+        family = self.family
+        return family.strength if family.noise_spectrum is None else family.strength / family.noise_spectrum
+
+    @cached_property
+    def _binning(self) -> Binning:
+        grid, frame = self.family.grid, self.family.operator.dimsd
+        return Binning(_smeared(self._strength, grid, frame), grid.basis, self.family.whitening.parts, max(frame))
+
+    @cached_property
+    def _specks(self) -> float:
+        """The share of the frame that is masked in small specks rather than in large holes."""
+        if self.family.whitening.observed is None:
+            return 0.0
+        masked = ~self.family.whitening.observed.reshape(self.family.operator.dimsd)
+        lost = float(masked.mean())
+        together = min(float((masked & np.roll(masked, 2, axis)).mean()) for axis in range(masked.ndim)) / lost
+        return lost * float(np.clip((1 - together) / (1 - lost), 0, 1))
+
+    def _bins(self, coefficients: Array, point: Hyperparameters) -> BinnedSpectrum:
+        """Return the spectrum of a frame that was filled under `point`, with as many modes as entries were observed.
+
+        Holes thin out all modes alike. Specks cost only the weak ones, as free probability gives it.
+        """
+        grid, frame, noise, share = self.family.grid, self.family.operator.dimsd, self.family.noise_spectrum, None
+        if grid.basis.dims != frame and min(frame) < policy.EDGES_MATTER_BELOW:
+            share = _covered(point.signal(self._strength, grid.basis.laplacian) + 1, grid, frame)
+        bins = self._binning.of(coefficients if noise is None else coefficients / np.sqrt(noise), share)
+        count = bins.count
+        if self._specks:
+            x, kept, low, high = bins.signal(point), (1 - self._specks) * count.sum(), -60.0, 0.0
+            for _ in range(30):
+                tau = math.exp(middle := (low + high) / 2)
+                count = bins.count * tau * (1 + x) / (1 + tau * x)
+                low, high = (middle, high) if count.sum() < kept else (low, middle)
+        return replace(bins, count=count * (self.family.whitening.dof / count.sum()))
+
+    def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        first, data = self.tapered.of(y), Work(y, {})
+        whole = first if self.family.whitening.weights is None else None  # holes would leak
+        return _Filling(self.family, lambda solver: data, first, periodogram=whole, source=self, data=data)
+
+    def refilled(self, data: Work, point: Hyperparameters) -> BinnedSpectrum:
+        """Return the spectrum of the frame with its gaps filled under `point`."""
+        solver = self.family.build(self.family.prior._with_shape(point.order, point.length))
+        return self._bins(solver.completed(data, point.eps, policy.FILLING_RTOL), point)
+
+
+@dataclass
+class _Filling(Binned):
+    source: Filled = None  # type: ignore[assignment]
+    data: Work = None  # type: ignore[assignment]
+    rounds: int = 0
+
+    def after(self, fit: Fit) -> Measurement | None:
+        (candidate,), dof = fit.candidates, self.family.whitening.dof
+        assert candidate.point
+        if self.start:
+            gain = candidate.point.score - log_likelihood(self.bins.noisier(fit.added), self.family.prior, self.start)
+            if abs(gain) < 0.5 + policy.FILLING_SETTLED * dof or self.rounds == policy.FILLING_ROUNDS:
+                return None
+        bins = self.source.refilled(self.data, candidate.point)
+        periodogram = self.periodogram if self.family.whitening.weights is None else bins
+        return replace(self, bins=bins, periodogram=periodogram, start=candidate.point, rounds=self.rounds + 1)

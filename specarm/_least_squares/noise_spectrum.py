@@ -36,10 +36,10 @@ def along_axes(matrices: list[Array], grid: Array) -> Array:
 
 @dataclass(frozen=True)
 class Diffused(NoiseSpectrum):
-    """White noise that has been smoothed, and some that has not: the spectrum falls from 1 towards `floor`."""
+    """White noise that has been smoothed, and some that has not: the spectrum falls from 1 towards `white`."""
 
     beta: float
-    floor: float
+    white: float
 
     @staticmethod
     def rate(laplacian: Array) -> Array:
@@ -48,7 +48,7 @@ class Diffused(NoiseSpectrum):
 
     def at(self, laplacian: Array) -> Array:
         """Return the spectrum at these eigenvalues of minus the Laplacian."""
-        return self.floor + (1 - self.floor) * np.exp(-self.beta * self.rate(laplacian))
+        return self.white + (1 - self.white) * np.exp(-self.beta * self.rate(laplacian))
 
     def _shape(self, angles: list[Array], signed: bool) -> Array:
         return self.at(reduce(np.add.outer, [4 * np.sin(angle / 2) ** 2 for angle in angles]))

@@ -1,4 +1,4 @@
-"""What choosing alpha needs to know of a problem and its data: a list of modes, whichever engine found them."""
+"""What choosing alpha needs to know of a problem and its data: a list of modes, whichever solver found them."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend.arrays import host
 from specarm._filters import Filter, tikhonov
 from specarm._types import Array
 
@@ -21,23 +22,24 @@ class Spectrum:
 
     Attributes
     ----------
-    gain, count, power : ndarray of shape (k,)
-        For each group, s^2 over the prior precision, the number of modes, and their summed squared data. What the
-        operator cannot reach is a group of gain 0.
+    gain, strength, count, power : ndarray of shape (k,)
+        For each group, s^2 over the prior precision, s^2 itself, the number of modes, and their summed squared data.
+        What the operator cannot reach is a group of gain 0.
     parts : int
         The real numbers in one mode: 2 for complex problems.
     free : float
         The number of unpenalised modes, which are not listed.
-    floor : float
+    least_eps : float
         The least eps for which the groups stand in for the problem.
     """
 
     gain: Array
+    strength: Array
     count: Array
     power: Array
     parts: int = 1
     free: float = 0.0
-    floor: float = 0.0
+    least_eps: float = 0.0
     _cache: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def with_power(self, power: Array) -> "Spectrum":
@@ -81,7 +83,7 @@ class Spectrum:
                 "is zero there, or the mask and baseline remove all that it produces"
             )
         top = float(seen.max())
-        low = min(max(1e-4 * max(float(seen.min()), 1e-50 * top), self.floor), top)
+        low = min(max(1e-4 * max(float(seen.min()), 1e-50 * top), self.least_eps), top)
         return 1e4 * top * np.exp(-STEP * np.arange(math.ceil(math.log(1e4 * top / low) / STEP), -1, -1))
 
     def ratios(self, eps: Array) -> Array:
@@ -96,15 +98,19 @@ class Spectrum:
         """Return the squared norm of the whitened residual."""
         return method.remainder(self.ratios(eps)) ** 2 @ self.power
 
-    def per_mode(self) -> tuple[Array, Array]:
-        """Return falling positive gains, and the mean squared data of a mode at each."""
-        gain, count, power = (values[self.gain > 0] for values in (self.gain, self.count, self.power))
+    def by_falling_gain(self) -> Array:
+        """Return the gain, strength, count and power, (4, j), of the groups that hold modes of some gain.
+
+        Where the counts come from probes, each node of the data gets those that lie nearer to it than to the others.
+        """
+        table = np.array([self.gain, self.strength, self.count, self.power])[:, np.argsort(-self.gain)]
+        table = table[:, table[0] > 0]
         if self.is_sampled:
-            band = band_of(gain) // 12
-            gain, count, power = (np.bincount(band, amount) for amount in (gain * count, count, power))
-            gain = gain / count.clip(1e-300)
-        order = [i for i in np.argsort(-gain) if count[i] > 0]
-        return gain[order], power[order] / count[order]
+            data, probes = table[:, table[3] > 0], table[:, table[2] > 0]
+            edges = -np.log(data[0, 1:] * data[0, :-1]) / 2
+            above = np.interp(edges, -np.log(probes[0]), np.cumsum(probes[2]) - probes[2] / 2)
+            table, data[2] = data, np.diff(above, prepend=0, append=probes[2].sum())
+        return table[:, table[2] > 0]
 
     def _terms(self, eps: Array) -> tuple[Array, Array]:
         x = self.ratios(eps)
@@ -137,6 +143,16 @@ BANDS = 700
 def band_of(gain: Array) -> Array:
     """Return for each gain one of `BANDS` bands, within which gains differ by at most a quarter and may be merged."""
     return (0.37 - 5 * np.log((gain / (gain.max() or 1)).clip(1e-60))).astype(np.intp)
+
+
+def merged(gain: Array, strength: Array, count: Array, power: Array) -> tuple[Array, Array, Array, Array]:
+    """Return these columns of a spectrum on the host, with the groups in each band merged unless they are few."""
+    if len(gain) < BANDS / 2:
+        return host(gain), host(strength), host(count), host(power)
+    band = band_of(gain)
+    sums = np.array([host(np.bincount(band, amount)) for amount in (gain * count, strength * count, count, power)])
+    gain, strength, count, power = sums[:, sums[2] > 0]
+    return gain / count, strength / count, count, power
 
 
 def refine(score: Any, grid: Array, index: int) -> float:

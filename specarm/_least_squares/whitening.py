@@ -91,6 +91,10 @@ class Whitening:
         """Return the same with stationary correlation, or itself for None."""
         return self if colour is None else replace(self, correlation=colour)
 
+    def weighted(self, weights: Array) -> "Whitening":
+        """Return the same with further `weights` (m,)."""
+        return replace(self, weights=weights if self.weights is None else self.weights * weights)
+
     def same_as(self, other: "Whitening") -> bool:
         """Say whether the two, of one model, are the same map."""
         if self is other:

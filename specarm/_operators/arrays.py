@@ -116,3 +116,11 @@ def kronecker_times(maps: Sequence[Map], sizes: Sequence[int], x: Array) -> Arra
 def on_grid(x: Array, dims: tuple[int, ...]) -> Array:
     """Unfold the last axis into a grid."""
     return x.reshape(*x.shape[:-1], *dims)
+
+
+def squared(values: Array) -> Array:
+    """Return |values|^2."""
+    result = np.square(values.real)
+    if values.dtype.kind == "c":
+        result += np.square(values.imag)
+    return result

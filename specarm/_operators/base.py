@@ -50,6 +50,7 @@ class Operator(Movable):
     precision = DOUBLE
     explicit = False
     _boundary: str | None = None  # that of a convolution
+    _warnings: tuple[str, ...] = ()  # what looks wrong in how it was stated
     _wraps = False  # whether it is a periodic convolution, or a window on one
     _flat_gain: complex | None = None  # of a blur: the factor by which it passes a constant
     _batched = False  # whether _matvec and _rmatvec take leading axes

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from specarm import _policy as policy
 from specarm._backend.arrays import fft, xp_of
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_parts, on_grid
 from specarm._operators.base import Operator, Scaled
@@ -54,8 +55,9 @@ class Convolution(Operator):
             raise ValueError(f"boundary must be one of {', '.join(map(repr, BOUNDARIES))}; got {boundary!r}")
         self.boundary = self._boundary = boundary
         self._wraps = boundary in ("periodic", "unknown")
-        self._flat_gain = psf.sum() if abs(psf.sum()) >= 0.1 * np.abs(psf).sum() else None
+        self._flat_gain = psf.sum() if abs(psf.sum()) >= policy.PASSES_A_LEVEL * np.abs(psf).sum() else None
         self.center = _as_center(center, psf.shape)
+        self._warnings = _off_centre(psf) if center is None else ()
         # How far the frame reaches past its two ends, along each axis.
         self._margins = [(k - 1 - c, c) for k, c in zip(psf.shape, self.center, strict=True)]
         self._scene = tuple(n + k - 1 for n, k in zip(frame, psf.shape, strict=True))
@@ -144,7 +146,9 @@ class Convolution(Operator):
         return by_parts(self._correlate, y) if self._real else self._correlate(y)
 
     def _scaled(self, factor: complex) -> Operator:
-        return Convolution(factor * self.psf, self.dimsd, self.boundary, self.center)._in(self.domain.xp)
+        other = Convolution(factor * self.psf, self.dimsd, self.boundary, self.center)
+        other._warnings = self._warnings
+        return other._in(self.domain.xp)
 
     def as_complex(self) -> Operator:
         return self._scaled(1 + 0j) if self._real and self.boundary == "periodic" else self
@@ -171,6 +175,21 @@ def _as_center(center: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     if index.shape != (len(shape),) or index.dtype.kind not in "iu" or np.any((index < 0) | (index >= shape)):
         raise ValueError(f"center must be an index, counted from 0, into the PSF of shape {shape}; got {center!r}")
     return tuple(index.tolist())
+
+
+def _off_centre(psf: Array) -> tuple[str, ...]:
+    """Return a warning if the PSF's weight lies far closer round its peak than round the middle of its array."""
+    weight, peak = np.abs(psf / (np.abs(psf).max() or 1)) ** 2, np.unravel_index(np.abs(psf).argmax(), psf.shape)
+    for axis, k in enumerate(psf.shape):
+        line, index = np.moveaxis(weight, axis, 0).reshape(k, -1).sum(axis=1), np.arange(k)
+        wrapped = (index - peak[axis] + k // 2) % k - k // 2
+        if line @ (index - k // 2) ** 2 > policy.OFF_CENTRE**2 * (line @ (wrapped**2 + 0.5)):
+            return (
+                f"The PSF's weight lies round index {tuple(map(int, peak))}, far from the middle of its array, which "
+                "was taken as its centre. If the result is shifted or split, give center=; a PSF that wraps round its "
+                "corners needs numpy.fft.fftshift first.",
+            )
+    return ()
 
 
 def _along(axis: int, part: slice) -> tuple[slice, ...]:

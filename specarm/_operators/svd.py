@@ -99,3 +99,8 @@ def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
         return np.linalg.svd(matrix, full_matrices=False)  # SciPy's own BLAS threads would compete with NumPy's
     except np.linalg.LinAlgError:  # divide and conquer is faster, but now and then fails to converge
         return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False, lapack_driver="gesvd")
+
+
+def without_rounding(s: Array, shape: tuple[int, ...]) -> Array:
+    """Return computed singular values with those that are only rounding error set to 0."""
+    return np.where(s > np.finfo(float).eps * np.sqrt(max(shape)) * (s.max() if s.size else 0), s, 0.0)

@@ -1,11 +1,13 @@
 """Covariances and precisions: symmetric positive semi-definite matrices or operators that a user hands over."""
 
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from specarm._backend.arrays import is_distributed, is_instance
+from specarm._backend.space import Space
 from specarm._operators import Diagonal, Operator, as_operator
 from specarm._operators.arrays import as_numbers
 from specarm._types import Array
@@ -54,3 +56,49 @@ def eigenpairs(operator: Operator, name: str) -> tuple[Array, Array]:
             f"{name} has the negative eigenvalue {float(values[0]):.3g}; it must be positive semi-definite"
         )
     return np.where(values > 8 * np.finfo(float).eps * values[-1], values, 0.0), vectors
+
+
+def semi_definite(eigenvalues: Array) -> Array:
+    """Return a prior's eigenvalues, with those that rounding made negative set to 0."""
+    if eigenvalues.min() < -1e-6 * eigenvalues.max():
+        raise ValueError("the prior has negative eigenvalues; it must be positive semi-definite")
+    return eigenvalues.clip(0)
+
+
+def square_root(eigenvalues: Array) -> Array:
+    """Return the root of a prior's eigenvalues."""
+    return np.sqrt(semi_definite(eigenvalues))
+
+
+def acting_on(space: Space, operator: Operator, name: str, need: str) -> Operator:
+    """Return a covariance or precision for the vectors of `space`. A whole diagonal is cut to each rank's part."""
+    own = operator.domain
+    if own.size != space.size:
+        raise ValueError(f"{name} has shape {(own.size, own.size)}, but {need}")
+    if space.scattered and isinstance(operator, Diagonal):
+        from specarm._operators.mpi import distributed_diagonal
+
+        return distributed_diagonal(space.give(space.take(own.give(operator.values.ravel()), name)))
+    if own.scattered != space.scattered or space.total(own.held != space.held):
+        raise ValueError(f"{name} must be split among the ranks exactly as the vectors that it acts on")
+    return operator
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A prior as ``u = (vectors * scales) @ white + vectors[:, free] @ anything``; `scales` is 0 where `free`."""
+
+    vectors: Array
+    scales: Array
+    free: Array
+
+    @classmethod
+    def of_precisions(cls, vectors: Array, precision: Array) -> "Factor":
+        """Make the prior that has these precisions along `vectors`."""
+        free = precision == 0
+        return cls(vectors, np.where(free, 0, np.where(free, 1, precision) ** -0.5), free)
+
+    @classmethod
+    def of_variances(cls, vectors: Array, variance: Array) -> "Factor":
+        """Make the prior that has these variances along `vectors`."""
+        return cls(vectors, np.sqrt(variance), np.zeros_like(variance, bool))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from specarm._accumulate.noise_from_repeats import Reading
 from specarm._backend.arrays import frozen, xp_of
 from specarm._checks import flat_on_grid, positive, whole
 from specarm._errors import ModelWarning
@@ -17,6 +16,8 @@ from specarm._filters import Filter, tikhonov
 from specarm._learning.alpha_rules import Curve, apply_rule, rule_name
 from specarm._learning.choice import Choice
 from specarm._learning.evidence import WeightedPosterior
+from specarm._least_squares.problem import LeastSquares
+from specarm._model import Model
 from specarm._operators.arrays import as_numbers
 from specarm._results.diagnostics import Diagnostics, neighbour_correlation
 from specarm._results.forecast import Forecast, Time
@@ -49,27 +50,36 @@ class Estimate:
     model : Model
     """
 
-    def __init__(self, reading: Reading, choice: Choice, method: Filter, unknown: Array, alpha: float | None) -> None:
-        self._reading, self._choice, self._method, self._unknown = reading, choice, method, unknown
+    def __init__(
+        self, model: Model, problem: LeastSquares, choice: Choice, method: Filter, unknown: Array, alpha: float | None
+    ) -> None:
+        self._problem, self._choice, self._method, self._unknown = problem, choice, method, unknown
         self._solver = choice.best.solver
-        self.model, self.count, self.time = reading.model, reading.count, reading.time
+        self.model, self.count, self.time = model, problem.count, problem.time
         self._domain, self._frames = self.model.operator.domain, self.model.operator.codomain
         self._mean = _frozen(self._solver.shown(unknown))
         self.mean = self._domain.give(self._mean)
         self.alpha = choice.best.eps / self._eps_per_alpha if alpha is None else alpha
-        self._envelope = None if reading.growth is None else LocalScale(reading.centred, reading.growth, choice)
+        self._local = (
+            None if problem.noise.growth is None else LocalScale(problem.centred, problem.noise.growth, choice)
+        )
         self._stds: dict[bool, tuple[Array, float]] = {}
 
     def _warn(self) -> "Estimate":
         """Issue what has been found wrong. With alpha and the noise both given, nothing has been looked for yet."""
         looked = self._choice.rule != "given" or self.model.noise_level is None
-        for text in self._choice.warnings + (self._reading.steadiness.warnings if looked else ()):
+        for text in self._choice.warnings + (self._remarks if looked else ()):
             warnings.warn(text, ModelWarning, stacklevel=3)
         return self
 
     @property
+    def _remarks(self) -> tuple[str, ...]:
+        """What is wrong with the operator or the repeats, whatever the fit."""
+        return self.model.operator._warnings + self._problem.noise.warnings
+
+    @property
     def _eps_per_alpha(self) -> float:
-        return self.model.eps_per_alpha(self._choice.level, self._reading.exposure)
+        return self.model.prior._eps_per_alpha(self._choice.level, self._problem.exposure)
 
     @property
     def prior(self) -> Prior:
@@ -84,12 +94,12 @@ class Estimate:
     @cached_property
     def _noise_std(self) -> Any:
         given = self.model.noise_std
-        return self._choice.level * self._reading.relative_std if given is None else given
+        return self._choice.level * self._problem.noise.relative_std if given is None else given
 
     @cached_property
     def _observed(self) -> Array:
-        observed = self._reading.whitening.observed
-        frame = self._reading.frame if observed is None else np.where(observed, self._reading.frame, np.nan)
+        observed = self._problem.whitening.observed
+        frame = self._problem.frame if observed is None else np.where(observed, self._problem.frame, np.nan)
         return _frozen(frame.reshape(self.model.operator.dimsd))
 
     @property
@@ -100,7 +110,7 @@ class Estimate:
     @cached_property
     def _predicted(self) -> Array:
         frame = self.model.operator._matvec(self._unknown)
-        frame = frame + self._solver.whitening.fitted_baseline(self._reading.frame - frame)
+        frame = frame + self._solver.whitening.fitted_baseline(self._problem.frame - frame)
         return _frozen(frame.reshape(self.model.operator.dimsd))
 
     @property
@@ -129,13 +139,24 @@ class Estimate:
 
     def _shift(self, part: WeightedPosterior) -> Array:
         """Return how far a component's mean lies from ours, (n,)."""
-        if len(self._choice.components) == 1:
+        if len(self._choice.posteriors) == 1:
             return 0 * self._unknown
-        origin = 0 if self._reading.origin is None else self._reading.origin
+        origin = 0 if self._problem.origin is None else self._problem.origin
         return part.solver.mean(part.data, part.eps, self._method) + origin - self._unknown
 
+    @cached_property
+    def _offset(self) -> Array:
+        """One standard deviation of the error (n,) from rounding that neighbours have in common."""
+        noise, best = self._problem.noise, self._choice.best
+        if (noise.is_given and self._choice.rule == "given") or not noise.offset:
+            return self._domain.xp.broadcast_to(self._domain.xp.zeros(1), self._unknown.shape)
+        frame = np.full_like(self._problem.frame, noise.offset)
+        if np.ndim(self._problem.origin) == 0 and self._problem.origin is not None:  # the prior's mean moves with it
+            return np.full_like(self._unknown, noise.offset / self.model.operator._flat_gain)
+        return best.solver.mean(best.solver.project(frame, {}), best.eps, tikhonov)
+
     def _parts(self, bias: bool) -> list[WeightedPosterior]:
-        return self._choice.components if bias else [self._choice.best]
+        return self._choice.posteriors if bias else [self._choice.best]
 
     def _std(self, bias: bool) -> tuple[Array, float]:
         if bias not in self._stds:
@@ -144,9 +165,10 @@ class Estimate:
                 variance, part_error = part.solver.variance(part.eps, self._method, bias)
                 spread = np.abs(part.solver.shown(self._shift(part))) ** 2 if len(parts) > 1 else 0
                 total, error = total + part.weight * (part.noise * variance + spread), error + part.weight * part_error
-            envelope = self._envelope
-            scale = self._solver.shown(envelope.scale if bias else envelope.noise_scale) if envelope else 1
-            self._stds[bias] = _frozen(np.sqrt(total) * scale), error
+            local = self._local
+            scale = self._solver.shown(local.scale if bias else local.noise_scale) if local else 1
+            offset = np.abs(self._solver.shown(self._offset)) if bias else 0
+            self._stds[bias] = _frozen(np.hypot(np.sqrt(total) * scale, offset)), error
         return self._stds[bias]
 
     def std(self, bias: bool = True) -> Array:
@@ -177,7 +199,7 @@ class Estimate:
     def sample(self, count: int = 1, rng: Seed = None) -> Array:
         """Draw `count` unknowns that the data allow, of shape ``(count, *mean.shape)``."""
         count = whole(count, "count", 0)
-        rng, parts = self._domain.comm.common(np.random.default_rng(rng)), self._choice.components
+        rng, parts = self._domain.comm.common(np.random.default_rng(rng)), self._choice.posteriors
         samples = self._domain.xp.empty((count, *self._mean.shape), self._mean.dtype)
         for sample, index in zip(
             samples, rng.choice(len(parts), count, p=[part.weight for part in parts]), strict=True
@@ -186,9 +208,9 @@ class Estimate:
             error = math.sqrt(part.noise) * part.solver.draw(part.eps, self._method, True, rng)
             # Either sign of the shift keeps the samples centred on `mean`, with the variance that `std` reports.
             error = error + rng.choice([-1, 1]) * self._shift(part)
-            if self._envelope:
-                error = self._envelope.of_draw(error, part.solver, part.eps)
-            sample[...] = self._mean + part.solver.shown(error)
+            if self._local:
+                error = self._local.of_draw(error, part.solver, part.eps)
+            sample[...] = self._mean + part.solver.shown(error + rng.standard_normal() * self._offset)
         return self._domain.give(samples)
 
     def _weights(self, weights: Any) -> Array:
@@ -222,20 +244,20 @@ class Estimate:
                 part.noise * part.solver.quadratic(w, part.eps, self._method, True)
                 + abs(self._inner(w, self._shift(part))) ** 2
             )
-            for part in self._choice.components
+            for part in self._choice.posteriors
         )
-        scale = self._envelope.of_functional(w) if self._envelope else 1
-        return self._inner(w, self._unknown), math.sqrt(variance) * scale
+        scale = self._local.of_functional(w) if self._local else 1
+        return self._inner(w, self._unknown), math.hypot(math.sqrt(variance) * scale, abs(self._inner(w, self._offset)))
 
     @cached_property
     def _rms_forecast(self) -> Forecast:
         now = math.sqrt(self._domain.mean(self._std(True)[0] ** 2))
-        return Forecast(self._reading, self._choice, self._method, now, None)
+        return Forecast(self._problem, self._choice, self._method, now, None)
 
     def _forecast(self, weights: Any) -> Forecast:
         if weights is None:
             return self._rms_forecast
-        return Forecast(self._reading, self._choice, self._method, self.functional(weights)[1], self._weights(weights))
+        return Forecast(self._problem, self._choice, self._method, self.functional(weights)[1], self._weights(weights))
 
     def forecast(self, times: Any, weights: Any = None, *, probability: float = 0.5) -> Array:
         """Return the rms error bar, or that of the functional with `weights`, at each of the total `times`.
@@ -276,7 +298,7 @@ class Estimate:
     def curve(self, rule: str | None = None) -> Curve:
         """Return what a rule looks at, against alpha and under the chosen prior; by default the rule that was used."""
         name = rule_name(rule or ("evidence" if self._choice.rule == "given" else self._choice.rule))
-        fitted = name == "evidence" and self._reading.level is None
+        fitted = name == "evidence" and self._problem.noise.level is None
         method = tikhonov if self._method.fixed_gain else self._method
         curve = apply_rule(name, self._choice.spectrum, None if fitted else self._choice.best.noise, method)
         return replace(curve, alpha=curve.alpha / self._eps_per_alpha, best=curve.best / self._eps_per_alpha)
@@ -287,15 +309,15 @@ class Estimate:
         Both are in units of the mean frame's noise, and the singular values include the prior's standard deviation:
         data that follow the model lie near ``sqrt(1 + s^2)``. Large problems give an rms value for each group of modes.
         """
-        gain, power = self._choice.spectrum.per_mode()
-        return np.sqrt(gain / self._choice.best.eps), np.sqrt(power / self._choice.best.noise)
+        gain, _, count, power = self._choice.spectrum.by_falling_gain()
+        return np.sqrt(gain / self._choice.best.eps), np.sqrt(power / count / self._choice.best.noise)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """How the estimate was reached, and how well the model fits. Print it."""
-        reading, choice, whitening = self._reading, self._choice, self._solver.whitening
-        residual = whitening.apply(reading.frame - self._predicted.ravel())
-        noise, steadiness = reading.variance(choice.level), reading.steadiness
+        problem, choice, whitening = self._problem, self._choice, self._solver.whitening
+        residual = whitening.apply(problem.frame - self._predicted.ravel())
+        noise, checks = problem.variance(choice.level), problem.noise.checks
         spectrum = choice.rough_spectrum
         used = (
             spectrum.free + float(spectrum.dimension(np.array(choice.best.eps)))
@@ -304,24 +326,24 @@ class Estimate:
         )
         dof = max(whitening.dof - used, 1e-9)
         chi2 = whitening.space.dot(residual, residual) / (noise * dof)
-        found = choice.warnings + steadiness.warnings
+        found = choice.warnings + self._remarks
         if choice.rule == "given" and chi2 > 1.5 + 8 / math.sqrt(dof) and not self._method.fixed_gain:
             found += (
                 f"The residual is {math.sqrt(chi2):.3g} times the noise: alpha is too large, or the model is wrong.",
             )
-        tinted = whitening.correlation is not reading.whitening.correlation
+        coloured = whitening.correlation is not problem.whitening.correlation
         return Diagnostics(
-            engine=choice.engine.name,
-            reason=choice.engine.reason,
+            engine=choice.search.family.engine,
+            reason=choice.search.reason,
             rule=choice.rule,
             prior=repr(self.prior),
-            noise=reading.noise_note + ("; it is correlated between entries" if tinted else ""),
+            noise=problem.noise.note + ("; it is correlated between entries" if coloured else ""),
             reduced_chi2=chi2,
             residual_correlation=neighbour_correlation(whitening.on_grid(residual), self._frames),
             rule_disagreement=choice.disagreement,
-            frame_correlation=steadiness.correlation,
-            drift=steadiness.drift,
-            outliers=steadiness.outliers,
+            frame_correlation=checks.correlation,
+            drift=checks.drift,
+            outliers=checks.outliers,
             model_error=math.sqrt(choice.misfit / noise),
             warnings=found,
         )
@@ -331,5 +353,5 @@ class Estimate:
         noise = float(np.nanmean(np.square(self._noise_std))) ** 0.5
         return (
             f"Estimate(shape={shape}, frames={self.count}, alpha={self.alpha:.4g}, prior={self.prior!r}, "
-            f"noise_std={noise:.4g}, engine={self._choice.engine.name!r})"
+            f"noise_std={noise:.4g}, engine={self._choice.search.family.engine!r})"
         )

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from specarm._accumulate.noise_from_repeats import Reading
 from specarm._checks import positive
 from specarm._errors import ConvergenceError
 from specarm._filters import Filter
 from specarm._learning.choice import Choice
+from specarm._least_squares.problem import LeastSquares
 from specarm._types import Array
 
 _SETTLING = 0.3
@@ -44,8 +44,8 @@ class Forecast:
         The functional that it belongs to; None for the rms over all entries.
     """
 
-    def __init__(self, reading: Reading, choice: Choice, method: Filter, now: float, w: Array) -> None:
-        self._reading, self._choice, self._method, self._now, self._w = reading, choice, method, now, w
+    def __init__(self, problem: LeastSquares, choice: Choice, method: Filter, now: float, w: Array) -> None:
+        self._problem, self._choice, self._method, self._now, self._w = problem, choice, method, now, w
         self._known: dict[float, tuple[float, float, float]] = {}
 
     def _pooled(self, factor: float) -> tuple[float, float, float]:
@@ -58,23 +58,23 @@ class Forecast:
         choice, w = self._choice, self._w
         stuck = choice.misfit / choice.best.noise
         fall, method, variances = stuck + (1 - stuck) / factor, self._method.later(factor), []
-        for part in choice.components:
+        for part in choice.posteriors:
             solver, eps = part.solver, part.eps * fall
             unit = solver.mean_variance(eps, method) if w is None else solver.quadratic(w, eps, method, True)
             variances.append(max(part.noise * fall * unit, 1e-300))
         # More data settle which prior holds, so the average over them tends to their typical, geometric one.
-        open_, weights = min(fall, 1.0) ** _SETTLING, [part.weight for part in choice.components]
+        open_, weights = min(fall, 1.0) ** _SETTLING, [part.weight for part in choice.posteriors]
         logs = np.log(variances) - np.average(np.log(variances), weights=weights)
         variance = float(np.average(np.power(variances, open_), weights=weights)) ** (1 / open_)
         return variance, math.sqrt(np.average(logs**2, weights=weights)), 1 - open_
 
     def _doubt(self, factor: float, fall: float) -> float:
         """Return the standard deviation of the future variance's logarithm, which is expected to change by `fall`."""
-        choice, reading = self._choice, self._reading
+        choice, problem = self._choice, self._problem
         _, spread, settled = self._pooled(factor)
         of_noise = min(max(-math.log(fall) / math.log(factor), 0), 1)  # the rest of the variance is the prior's
         prior = 0.0 if choice.rule == "given" else _DRIFT
-        noise = 0.0 if reading.model.noise_level else math.sqrt(2 / (max(reading.count - 1, 1) * reading.whitening.dof))
+        noise = 0.0 if problem.noise.is_given else math.sqrt(2 / (max(problem.count - 1, 1) * problem.whitening.dof))
         return math.hypot(math.sqrt(settled) * max(spread, (1 - of_noise) * prior), of_noise * noise)
 
     def std(self, factor: float, probability: float) -> float:
@@ -94,8 +94,8 @@ class Forecast:
             cause = "the model does not fit the data, and model error does not average out"
         elif self._method.fixed_gain:
             cause = "the stationary filter's fixed gain keeps its variance at half the prior's"
-        reach = 1e12 if self._choice.engine.averages else 1e6
-        return _crossing(lambda factor: self.std(factor, probability), self._reading.time, target, reach, cause)
+        reach = 1e12 if self._choice.search.family.exact else 1e6
+        return _crossing(lambda factor: self.std(factor, probability), self._problem.time, target, reach, cause)
 
 
 def _crossing(std_at: Callable[[float], float], now: float, target: float, reach: float, floor_cause: str) -> Time:

@@ -12,7 +12,6 @@ from specarm._krylov import Lanczos, Settings
 from specarm._results.estimate import Estimate
 from specarm._solvers.choose import dense_work
 from specarm._solvers.contract import Objective
-from specarm._solvers.dense import DenseSolver
 from specarm._solvers.reference import ReferenceFamily
 from specarm._types import Array
 
@@ -36,19 +35,17 @@ def nonnegative(est: Estimate) -> Array:
     """
     if not isinstance(est, Estimate):
         raise TypeError(f"nonnegative takes the Estimate that solve() returns; got {type(est).__name__}")
-    best, origin = est._choice.best, 0.0 if est._reading.origin is None else est._reading.origin
+    best, origin = est._choice.best, 0.0 if est._problem.origin is None else est._problem.origin
     solver, eps = best.solver, best.eps
     if solver.is_complex:
         raise ValueError("the unknown is complex, so it has no sign; pass real frames and a real operator")
     space = solver.operator.domain
     small = dense_work(solver.operator, solver.prior) <= _DENSE_WORK and space.size <= 1500
-    if small and isinstance(solver, DenseSolver):
-        u = space.xp.asarray(
-            _by_active_sets(host(solver.root(eps)), host(solver.mean(best.data, eps, tikhonov) + origin))
-        )
+    if small and (root := solver.root(eps)) is not None:
+        u = space.xp.asarray(_by_active_sets(host(root), host(solver.mean(best.data, eps, tikhonov) + origin)))
     elif small and space.plain:
         direct = ReferenceFamily(solver.whitening, solver.prior, solver.settings).solver
-        u = _by_active_sets(direct.root(eps, tikhonov, True), direct.mean(est._reading.centred, eps, tikhonov) + origin)
+        u = _by_active_sets(direct.root(eps), direct.mean(est._problem.centred, eps, tikhonov) + origin)
     elif objective := solver.objective(best.data, eps):
         u = _by_gradients(
             objective, origin, space if space.scattered else space.whole(objective.centre.size), solver.settings

@@ -1,18 +1,17 @@
-"""Which engine serves a model, and why."""
+"""Which family of solvers serves a model, and why."""
 
-from specarm._krylov import Settings
-from specarm._learning.probed_spectrum import ConjugateGradientFamily
+from specarm import _policy as policy
 from specarm._least_squares.whitening import Whitening
 from specarm._operators import Operator
 from specarm._operators.base import MAX_DENSE
-from specarm._operators.grid import Grid
+from specarm._solvers.conjugate_gradients import ConjugateGradientFamily
 from specarm._solvers.contract import SolverFamily
 from specarm._solvers.dense import DenseFamily
 from specarm._solvers.gap_filling import GapFillingFamily, fills_gaps
 from specarm._solvers.golub_kahan import GolubKahanFamily
 from specarm._solvers.reference import ReferenceFamily
 from specarm._solvers.shared_basis import SharedBasisFamily, own_svd, shares_basis
-from specarm.priors import Power, Precision, Prior, Smoothness
+from specarm.priors import Prior
 
 ENGINES = ("auto", "spectral", "matrix-free", "direct")
 
@@ -21,20 +20,18 @@ _DENSE_SIDE = 8192
 
 
 def _budget(whitening: Whitening, prior: Prior) -> float:
-    """Return the most operations, as `dense_work` counts them, for which "auto" factorises.
-
-    These are near where the engines cross in benchmarks/engines.py. A learned prior costs an SVD for each shape tried.
-    """
+    """Return the most operations, as `dense_work` counts them, for which "auto" factorises."""
     A = whitening.operator
     if fills_gaps(whitening, prior):
-        return 400**3
+        return policy.DENSE_BLUR**3
     if prior.learned and len(A.dims) > 1:
-        return 640**3
-    return 2 * 2048**3 if A.explicit and not prior.learned else 1024**3
+        return policy.DENSE_LEARNED_IMAGE**3
+    return (policy.DENSE_STORED if A.explicit and not prior.learned else policy.DENSE_OTHER) ** 3
 
 
 def _columns(operator: Operator, prior: Prior) -> int:
-    return Grid(operator, False, prior.margin).basis.size if isinstance(prior, Smoothness) else operator.shape[1]
+    grid = prior._grid(operator, False)
+    return grid.basis.size if grid else operator.shape[1]
 
 
 def dense_work(operator: Operator, prior: Prior) -> float:
@@ -42,7 +39,7 @@ def dense_work(operator: Operator, prior: Prior) -> float:
     if operator.domain.distributed:
         return float("inf")
     m, n = operator.shape[0], _columns(operator, prior)
-    side = min(m, n) if isinstance(prior, Power) else n
+    side = n if prior._power is None else min(m, n)
     return (
         float(m * n * min(m, n) + side**2 * min(m, n)) / 2
         if m * n <= MAX_DENSE and side <= _DENSE_SIDE
@@ -63,31 +60,26 @@ def require_dense(operator: Operator, prior: Prior, name: str) -> None:
         )
 
 
-def plan(name: str, whitening: Whitening, prior: Prior, settings: Settings) -> SolverFamily:
-    """Return the engine called `name`, or for "auto" the one that should be quickest."""
-    engine, reason = _choose(name, whitening, prior, settings)
-    engine.reason = reason if name == "auto" else f"it was asked for; {reason}"
-    return engine
-
-
-def _choose(name: str, whitening: Whitening, prior: Prior, settings: Settings) -> tuple[SolverFamily, str]:
-    A, arguments = whitening.operator, (whitening, prior, settings)
-    if name == "direct":
-        require_dense(A, prior, name)
-        return ReferenceFamily(*arguments), "it solves dense least squares"
+def choose(engine: str, whitening: Whitening, prior: Prior) -> tuple[type[SolverFamily], str]:
+    """Return the family of this `engine`, or for "auto" the one that should be quickest, and the reason."""
+    A, why = whitening.operator, "" if engine == "auto" else "it was asked for; "
+    if engine == "direct":
+        require_dense(A, prior, engine)
+        return ReferenceFamily, why + "it solves dense least squares"
     affordable = dense_work(A, prior) <= _budget(whitening, prior)
-    if name != "matrix-free":
-        stored = A.explicit and affordable and whitening.plain and isinstance(prior, Power)
+    if engine != "matrix-free":
+        stored = A.explicit and affordable and whitening.plain and prior._power is not None
         svd = own_svd(whitening) if (stored or not A.explicit) and not A.real_domain else None
         if svd and shares_basis(svd, whitening, prior):
-            return SharedBasisFamily(svd, *arguments), "the operator, the noise and the prior share one basis"
-        if affordable or name == "spectral":
-            require_dense(A, prior, name)
-            return DenseFamily(*arguments), "a dense generalised SVD is affordable"
-    why = "" if name == "matrix-free" else "no basis is shared and the problem is too large to factorise, so "
-    why = "the operator is distributed, so " if A.domain.distributed else why
+            return SharedBasisFamily, why + "the operator, the noise and the prior share one basis"
+        if affordable or engine == "spectral":
+            require_dense(A, prior, engine)
+            return DenseFamily, why + "a dense generalised SVD is affordable"
+    if A.domain.distributed:
+        why += "the operator is distributed, so "
+    why = why or "no basis is shared and the problem is too large to factorise, so "
     if fills_gaps(whitening, prior):
-        return GapFillingFamily(*arguments), why + "conjugate gradients fill in what the frame does not cover"
-    if isinstance(prior, Smoothness | Precision):
-        return ConjugateGradientFamily(*arguments), why + "conjugate gradients run on the posterior's precision"
-    return GolubKahanFamily(*arguments), why + "Krylov methods run on the whitened operator"
+        return GapFillingFamily, why + "conjugate gradients fill in what the frame does not cover"
+    if prior._on_grid or prior._penalty:
+        return ConjugateGradientFamily, why + "conjugate gradients run on the posterior's precision"
+    return GolubKahanFamily, why + "Krylov methods run on the whitened operator"

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._errors import ConvergenceError
 from specarm._filters import Filter, tikhonov
 from specarm._krylov import Lanczos, Settings, conjugate_gradients
@@ -13,21 +14,18 @@ from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.cg import Sound
 from specarm._least_squares.spectrum import Spectrum
 from specarm._least_squares.whitening import Whitening
-from specarm._solvers.contract import Objective
+from specarm._operators.arrays import squared
+from specarm._operators.svd import thin_svd
+from specarm._operators.symmetric import square_root
+from specarm._solvers.contract import Objective, SolverFamily, require_seen
 from specarm._solvers.coordinates import Coordinates, locally_averaged
 from specarm._solvers.gaps import Gaps
-from specarm._solvers.iterative import DRAW_RTOL, IterativeSolver, Work
-from specarm._solvers.modal import require_seen, squared
+from specarm._solvers.iterative import IterativeSolver, Work, from_nodes, probe_count
 from specarm._types import Array
-from specarm.priors import Precision, Prior, Smoothness
+from specarm.priors import Prior
 
 _SHIFT = 8.0
 """Other filters are polynomials in Tikhonov's at this multiple of eps, where they converge fastest."""
-
-_QUADRATURE_STEPS = 24
-
-_DRAW_ERROR = 0.1
-"""A draw has variance 1 in every direction under B, and its squared error in all of them together stays below this."""
 
 
 class ConjugateGradientSolver(IterativeSolver):
@@ -36,26 +34,30 @@ class ConjugateGradientSolver(IterativeSolver):
     def __init__(self, coordinates: Coordinates, whitening: Whitening, prior: Prior, settings: Settings) -> None:
         super().__init__(whitening, prior, settings)
         self.coordinates = coordinates
+        self.sketch: list[Array] = []  # K* of orthonormal frames that hold nearly all that the data resolve
         self._preconditioned: tuple[float, Callable[[Array], Array] | None] = (math.nan, None)
 
     @cached_property
     def precision(self) -> Array:
         """The diagonal of P in the basis `coordinates.frequencies`; exact except for a `Precision`."""
         basis = self.coordinates.frequencies
-        if isinstance(self.prior, Smoothness):
-            precision = self.prior.precision(basis.laplacian)
+        if self.prior._on_grid:
+            precision = self.prior._precisions(basis, None)
             if not precision.all():
-                require_seen(np.array([self._constant_gain()]), float(self.coordinates.symbol.max()))
+                self._require_seen([self.coordinates.space.unit(0, self.is_complex)])
             return precision
-        if not isinstance(self.prior, Precision):
+        if not self.prior._penalty:
             return self.operator.domain.xp.ones(basis.modes)
-        rng, P = np.random.default_rng(0), self.prior.operator
+        rng, P = np.random.default_rng(0), self.prior._penalty
         rows = [squared(basis.forward(P._matvec(basis.inverse(P.domain.signs(rng, False))))) for _ in range(2)]
         return locally_averaged(np.sqrt(sum(rows) / 2), basis.dims)
 
-    def _constant_gain(self) -> float:
-        image = self.coordinates.forward(self.coordinates.space.unit(0, self.is_complex))
-        return self.whitening.space.dot(image, image)
+    def _require_seen(self, free: list[Array]) -> None:
+        """Raise unless the data see all combinations of these orthonormal, unpenalised working vectors."""
+        images, space = [self.coordinates.forward(c) for c in free], self.whitening.space
+        strength = np.linalg.eigvalsh([[space.dot(a, b) for a in images] for b in images])
+        largest = max(space.comm.exchange(float(self.coordinates.symbol.max()), "the operator's norm"))
+        require_seen(strength, largest, self.operator)
 
     @cached_property
     def _diagonal(self) -> Array:
@@ -63,7 +65,7 @@ class ConjugateGradientSolver(IterativeSolver):
 
     def penalty(self, c: Array) -> Array:
         """Return P times a working vector."""
-        return self.prior.operator._matvec(c) if isinstance(self.prior, Precision) else self._diagonal * c
+        return self.prior._penalty._matvec(c) if self.prior._penalty else self._diagonal * c
 
     def _normal(self, c: Array, eps: float) -> Array:
         image = self.coordinates.adjoint(self.coordinates.forward(c))
@@ -72,8 +74,10 @@ class ConjugateGradientSolver(IterativeSolver):
 
     def _preconditioner(self, eps: float) -> Callable[[Array], Array] | None:
         coordinates = self.coordinates
+        if self.sketch:
+            return self._deflating(eps)
         in_frequencies = coordinates.frequencies is coordinates.basis
-        if not in_frequencies and not isinstance(self.prior, Precision):
+        if not in_frequencies and not self.prior._penalty:
             return None  # K* K + eps I has a cluster at eps, which a rough preconditioner would only spread
         inverse = 1 / (coordinates.symbol + eps * self.precision)
         if coordinates.values is None:  # a probed symbol averages over directions that K hardly sees: trust it less
@@ -97,6 +101,19 @@ class ConjugateGradientSolver(IterativeSolver):
 
         return apply
 
+    def _deflating(self, eps: float) -> Callable[[Array], Array]:
+        """Return the inverse of B if K* K were what the `sketch` shows of it (Frangella, Tropp and Udell 2023)."""
+        scales = self.coordinates.spread(np.sqrt(self._prior_variance))
+        _, s, vh = thin_svd(np.stack(self.sketch) * scales)
+
+        def apply(r: Array) -> Array:
+            inside = vh.conj() @ (r := scales * r)
+            outside = r - inside @ vh
+            outside -= (vh.conj() @ outside) @ vh
+            return scales * (outside / eps + (inside / (eps + s**2)) @ vh)
+
+        return apply
+
     @cached_property
     def _strips(self) -> Gaps:
         assert self.coordinates.grid
@@ -112,7 +129,7 @@ class ConjugateGradientSolver(IterativeSolver):
         coordinates = self.coordinates
         if coordinates.frequencies is coordinates.basis:
             return coordinates.space.dot(r, coordinates.spread(self._prior_variance) * r) / eps
-        r = coordinates.frequencies.forward(r) if isinstance(self.prior, Precision) else r
+        r = coordinates.frequencies.forward(r) if self.prior._penalty else r
         return coordinates.space.dot(r, self._prior_variance * r) / eps
 
     def solve(
@@ -151,7 +168,7 @@ class ConjugateGradientSolver(IterativeSolver):
         With `enough`, it is only so good that its objective is near the least, which is what the evidence needs.
         """
         z, space = self.whitening.apply(data.y), self.coordinates.space
-        rhs, start = self.coordinates.adjoint(z), data.memory.get("solution")
+        rhs, start = self.coordinates.adjoint(z), data.warm.get("solution")
         power = self.whitening.space.dot(z, z) if enough else 0.0
 
         def near_least(x: Array, r: Array, rz: float, steps: int) -> bool:
@@ -160,10 +177,10 @@ class ConjugateGradientSolver(IterativeSolver):
             return rz <= 0.003 * objective and (not early or self.error_bound(r, eps) <= 0.5 * objective)
 
         fits = start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype)
-        data.memory["solution"] = self.solve(
+        data.warm["solution"] = self.solve(
             rhs, eps, rtol, start if fits else None, enough, near_least if enough else None
         )
-        return data.memory["solution"]
+        return data.warm["solution"]
 
     def mean(self, data: Work, eps: float, method: Filter) -> Array:
         if method.is_tikhonov:
@@ -198,7 +215,7 @@ class ConjugateGradientSolver(IterativeSolver):
         """Quadrature on Tikhonov's influence at `eps`, which resolves the gains within three decades of it."""
         space, rng = self.whitening.space, np.random.default_rng(0)
 
-        def nodes(start: Array, rtol: float, steps: int = _QUADRATURE_STEPS) -> tuple[Array, Array]:
+        def nodes(start: Array, rtol: float, steps: int = policy.QUADRATURE_STEPS) -> tuple[Array, Array]:
             process = Lanczos(lambda z: self.influence(z, eps, rtol), start, space, self.operator.precision)
             process.extend(steps)
             taken, weights = process.quadrature()
@@ -206,20 +223,20 @@ class ConjugateGradientSolver(IterativeSolver):
             return eps * taken / (1 - taken), weights
 
         data_gain, power = nodes(
-            self.whitening.apply(data.y), max(1e-8, 10 * self.operator.precision), 2 * _QUADRATURE_STEPS
+            self.whitening.apply(data.y), max(1e-8, 10 * self.operator.precision), 2 * policy.QUADRATURE_STEPS
         )
         probes = [nodes(space.signs(rng, self.is_complex), 1e-4)]
         probes += [
             nodes(space.signs(rng, self.is_complex), 1e-4)
             for _ in range(probe_count(tikhonov(probes[0][0] / eps) @ probes[0][1]) - 1)
         ]
-        return from_nodes((data_gain, power), probes, self.whitening, eps / 1e3)
+        return from_nodes((data_gain, power), probes, self, eps / 1e3)
 
     def covariance(self, w: Array, eps: float) -> Array:
         return self.coordinates.to_unknown(self.solve(self.coordinates.from_unknown(w), eps, self.rtol))
 
     def rough_variance(self, eps: float) -> float:
-        if not isinstance(self.prior, Smoothness):
+        if not self.prior._on_grid:
             return super().rough_variance(eps)
         coordinates = self.coordinates
         return float(np.average(1 / (coordinates.symbol + eps * self.precision), weights=coordinates.basis.counts))
@@ -227,17 +244,19 @@ class ConjugateGradientSolver(IterativeSolver):
     def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
         coordinates = self.coordinates
         rhs, white = coordinates.adjoint(self.whitening.space.normal(rng, self.is_complex)), coordinates.white(rng)
-        if isinstance(self.prior, Precision):
-            white = Lanczos(self.penalty, white, coordinates.space).function(square_root, DRAW_RTOL / 10, self.settings)
+        if self.prior._penalty:
+            white = Lanczos(self.penalty, white, coordinates.space).function(
+                square_root, policy.DRAW_RTOL / 10, self.settings
+            )
         else:
             white = np.sqrt(self._diagonal) * white
         coordinates.space.combine(rhs, 1, math.sqrt(eps), white)
-        c = self.solve(rhs, eps, DRAW_RTOL, sound=lambda x, r, *_: self.error_bound(r, eps) <= _DRAW_ERROR)
+        c = self.solve(rhs, eps, policy.DRAW_RTOL, sound=lambda x, r, *_: self.error_bound(r, eps) <= policy.DRAW_ERROR)
         return coordinates.to_unknown(c)
 
     def prior_product(self, w: Array) -> Array:
         coordinates, c = self.coordinates, self.coordinates.from_unknown(w)
-        if isinstance(self.prior, Precision):
+        if self.prior._penalty:
             return conjugate_gradients(self.penalty, c, None, coordinates.space, self.settings, rtol=self.rtol / 10)
         return coordinates.to_unknown(c / self._diagonal)
 
@@ -259,28 +278,17 @@ class ConjugateGradientSolver(IterativeSolver):
         return Objective(apply, centre, (slice(None),), centre.shape)
 
 
-def square_root(values: Array) -> Array:
-    """Return the root of eigenvalues that are not negative, up to rounding."""
-    if values.min() < -1e-6 * values.max():
-        raise ValueError("the prior has negative eigenvalues; it must be positive semi-definite")
-    return np.sqrt(values.clip(0))
+class ConjugateGradientFamily(SolverFamily):
+    """For `Smoothness` and `Precision` priors."""
 
+    def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
+        super().__init__(whitening, prior, settings)
+        self._coordinates = {prior._margin: Coordinates(whitening, prior)}
+        self.coordinates = self._coordinates[prior._margin]
+        if self.coordinates.values is None and whitening.dof < policy.WIDE * self.operator.domain.size:
+            self.least_noise = policy.LEAST_NOISE_IF_WIDE
 
-def probe_count(dimension: float) -> int:
-    """Return how many random probes give an effective dimension of this size to about 5%, and alpha well enough."""
-    return int(np.clip(800 / max(dimension, 1), 1, 16))
-
-
-def from_nodes(
-    data: tuple[Array, Array], probes: list[tuple[Array, Array]], whitening: Whitening, floor: float
-) -> Spectrum:
-    """Make a spectrum from the quadrature rules (gains, weights) of the data and of random probes."""
-    gain, count = (np.concatenate(part) for part in zip(*probes, strict=True))
-    count = count / len(probes)
-    # Probes also fall on masked entries, or on the smaller side only: the modes of no gain make up the difference.
-    order = np.argsort(-gain)
-    gain, count = gain[order], np.diff(np.minimum(np.cumsum(count[order]), whitening.dof), prepend=0)
-    gain, count = np.append(gain, 0), np.append(count, max(whitening.dof - count.sum(), 0))
-    return Spectrum(
-        np.append(gain, data[0]), np.append(count, data[0] * 0), np.append(gain * 0, data[1]), whitening.parts, 0, floor
-    )
+    def build(self, prior: Prior) -> ConjugateGradientSolver:
+        if prior._margin not in self._coordinates:
+            self._coordinates[prior._margin] = Coordinates(self.whitening, prior)
+        return ConjugateGradientSolver(self._coordinates[prior._margin], self.whitening, prior, self.settings)

@@ -1,4 +1,4 @@
-"""What filters, rules and error bars may ask of an engine.
+"""What filters, rules and error bars may ask of a solver.
 
 Everything here is in whitened units: ``B = K* K + eps P`` is the posterior precision when the noise has variance 1, and
 the prior mean is 0. Unknowns and frames are flat.
@@ -7,22 +7,21 @@ the prior mean is 0. Unknowns and frames are flat.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._filters import Filter
 from specarm._krylov import Settings
 from specarm._least_squares.spectrum import Spectrum
 from specarm._least_squares.whitening import Whitened, Whitening
+from specarm._operators import Operator
 from specarm._types import Array
 from specarm.priors import Prior
 
-if TYPE_CHECKING:
-    from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
-
 WarmStart = dict[str, Any]
-"""What an engine leaves with a filter after one read-out, to start the next from."""
+"""What iterations leave with a filter after one read-out, to start the next from."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Solver:
         """Return the part of a flat unknown that estimates report, on its grid."""
         return u.reshape(self.operator.dims)[self.operator.window]
 
-    def project(self, y: Array, memory: WarmStart) -> Any:
+    def project(self, y: Array, warm: WarmStart) -> Any:
         """Do the work that a frame `y` (m,), not yet whitened, needs once for every eps."""
         raise NotImplementedError
 
@@ -68,6 +67,10 @@ class Solver:
     def dimension(self, eps: float) -> tuple[float, float]:
         """Return the effective dimension, trace(B^-1 K* K), and its standard error."""
         raise NotImplementedError
+
+    def root(self, eps: float) -> Array:
+        """Return F with ``B^-1 = F F*`` if that is at hand, and otherwise None."""
+        return None
 
     def covariance(self, w: Array, eps: float) -> Array:
         """Return B^-1 w."""
@@ -86,7 +89,7 @@ class Solver:
         return float(np.mean(self.variance(eps, method, True)[0]))
 
     def rough_variance(self, eps: float) -> float:
-        """Return a number that costs no solve, and ranks the systems of one engine by their `mean_variance`."""
+        """Return a number that costs no solve, and ranks the solvers of one family by their `mean_variance`."""
         return 1 / eps
 
     def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:
@@ -102,75 +105,44 @@ class Solver:
         return None
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """One shape of prior that the data may favour, with the data projected for it."""
-
-    solver: Solver
-    data: Any
-    spectrum: Spectrum
-    cells: "BinnedSpectrum | None" = None
-    """The same data by spatial frequency, if the engine has them."""
-    shape: "Hyperparameters | None" = None
-    """What was fitted to them."""
-    eps: float | None = None
-    """The evidence's choice, if the engine has already had to make it."""
-    noise: float | None = None
-    """The variance of a mode's noise that goes with that eps, if it is neither the stated nor the likeliest one."""
-    added: float = 0.0
-    """The variance that was added to each mode before its noise was fitted, since iterations stall without noise."""
-    log_prior: float = 0.0
-    """How plausible this shape was before the data."""
-    inflation: float = 1.0
-    """The factor on the prior's variance in error bars, for a learned shape that the data follow only roughly."""
-    alternatives: "Callable[[], list[tuple[Candidate, float]]] | None" = None
-    """For a shape that was fitted and not picked from a list: those that error bars allow for, with log evidences."""
-
-
 class SolverFamily:
-    """Makes the systems of one model under one shape of noise.
+    """Makes the solvers of one operator and one shape of noise, for each shape of prior. It keeps what they share.
 
     Attributes
     ----------
-    name, reason : str
-        Which of "spectral", "matrix-free" and "direct" this is, and why it was chosen.
-    averages : bool
-        Whether further values of eps are so cheap that error bars can be averaged over them.
+    engine : str
+        Which of "spectral", "matrix-free" and "direct" it belongs to.
+    exact : bool
+        Whether its spectra are exact, and further values of eps so cheap that error bars can be averaged over them.
+    least_noise : float
+        The least noise that its solves can bear, over the frame's rms variation.
     """
 
-    name = reason = ""
-    averages = False
+    engine, exact, least_noise = "matrix-free", False, policy.LEAST_NOISE
 
     def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
         self.whitening, self.prior, self.settings = whitening, prior, settings
         self.operator = whitening.operator
-        self.is_image = sum(n > 1 for n in self.operator.dimsd) > 1
 
     def build(self, prior: Prior) -> Solver:
-        """Factorise the problem for a prior of fixed shape."""
+        """Return the solver for a prior of fixed shape."""
         raise NotImplementedError
+
+    def project(self, y: Array, warm: WarmStart) -> Callable[[Any], Any]:
+        """Return the function that projects the frame `y` for any of its solvers, doing their common work once."""
+        return lambda solver: solver.project(y, warm)
 
     @cached_property
     def solver(self) -> Solver:
         """The solver of the model's own prior, which must be of fixed shape."""
         return self.build(self.prior)
 
-    def variation(self, y: Array) -> float:
-        """Return the mean squared mode of the frame `y`, whitened and less its constant part."""
-        whitening, dot = self.whitening, self.whitening.space.dot
-        z, level = whitening.apply(y), whitening.apply(np.ones_like(y))
-        z = z - level * (dot(level, z) / (dot(level, level) or 1))
-        return dot(z, z) / whitening.dof
 
-    def shows_colour(self, y: Array, noise: float, evenness: float) -> bool:
-        """Say whether the frame `y` contradicts white noise of this variance in a way that `candidates` cannot show."""
-        return False
-
-    def candidates(self, y: Array, noise: float | None, memory: WarmStart) -> list[Candidate]:
-        """Return the shapes of prior that explain the frame `y` well, if one mode's noise variance is `noise`."""
-        data = self.solver.project(y, memory)
-        return [Candidate(self.solver, data, self.solver.spectrum(data, 1.0))]
-
-    def louder(self, y: Array, memory: WarmStart) -> list[Candidate]:
-        """Return the `candidates` with the noise fitted, for a frame that holds more of it than was stated."""
-        return self.candidates(y, None, memory)
+def require_seen(strength: Array, largest: float, operator: Operator) -> None:
+    """Raise unless the data see every unpenalised direction, of these squared singular values."""
+    if not strength.min() > max(policy.UNSEEN, 1e3 * operator.precision**2) * largest:
+        raise ValueError(
+            "the prior and the operator share a null space: a direction is unpenalised that the data do not see, so "
+            "there is no unique estimate. Use a finite length, add a little of the identity to the precision, or drop "
+            "a baseline column that hides that direction"
+        )

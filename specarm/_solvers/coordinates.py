@@ -4,16 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._backend.kernels import floats
 from specarm._least_squares.whitening import Whitening
+from specarm._operators.arrays import squared
 from specarm._operators.bases import Basis, Cosine, Identity
 from specarm._operators.grid import Grid
-from specarm._solvers.modal import squared
 from specarm._solvers.shared_basis import own_svd
 from specarm._types import Array
-from specarm.priors import Power, Prior, Smoothness
-
-_SYMBOL_PROBES = 6
+from specarm.priors import Prior
 
 
 class Coordinates:
@@ -36,12 +35,12 @@ class Coordinates:
         self.grid: Grid | None = None
         self.values: Array = None
         self.basis: Basis = Identity(A.shape[1])
-        if isinstance(prior, Smoothness) or (isinstance(prior, Power) and A._wraps):
-            self.grid = Grid(A, whitening.is_complex, prior.margin if isinstance(prior, Smoothness) else 0)
+        if prior._on_grid or (prior._power == 0 and A._wraps):
+            self.grid = Grid(A, whitening.is_complex, prior._margin)
             self.basis = self._left = self.grid.basis
         if self.grid and A._wraps:
             self.values = self.grid.transfer
-        elif svd and (svd.right.same_as(self.basis) or (isinstance(prior, Power) and svd.right.complete)):
+        elif svd and (svd.right.same_as(self.basis) or (prior._power == 0 and svd.right.complete)):
             self.basis, self._left, self.values = svd.right, svd.left, svd.values  # type: ignore[assignment]
         self._root = None if self.basis.counts is None else np.sqrt(self.basis.counts)
         size = self.basis.modes * (1 if self._root is None else 2)
@@ -113,10 +112,12 @@ class Coordinates:
                 return squared(self.values) * (1 if whitening.weights is None else whitening.weights**2)
             return squared(self.values) * float(np.mean(whitening.weights**2))
         rng, total = np.random.default_rng(0), 0.0
-        for _ in range(_SYMBOL_PROBES):
+        for _ in range(policy.SYMBOL_PROBES):
             c = self.adjoint(whitening.space.signs(rng, self._complex))
             total = total + squared(self.unfold(c) if self.frequencies is self.basis else self.frequencies.forward(c))
-        return locally_averaged(total / _SYMBOL_PROBES, getattr(self.frequencies, "spectrum", (self.basis.modes,)))
+        return locally_averaged(
+            total / policy.SYMBOL_PROBES, getattr(self.frequencies, "spectrum", (self.basis.modes,))
+        )
 
 
 def locally_averaged(values: Array, shape: tuple[int, ...]) -> Array:

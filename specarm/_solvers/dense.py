@@ -1,64 +1,26 @@
-"""The spectral engine for any small problem: a dense generalised SVD, by way of the standard form (Elden 1982)."""
+"""The solver for any small problem: a dense generalised SVD, by way of the standard form (Elden 1982)."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from specarm._backend.arrays import xp_of
 from specarm._filters import Filter
 from specarm._krylov import Settings
-from specarm._learning.lattice import Lattice
 from specarm._least_squares.whitening import Whitened, Whitening
 from specarm._operators import SVD
+from specarm._operators.arrays import squared
 from specarm._operators.bases import Columns
 from specarm._operators.grid import Grid
-from specarm._operators.svd import thin_svd
-from specarm._operators.symmetric import eigenpairs
-from specarm._solvers.contract import Candidate, Solver, SolverFamily, WarmStart
-from specarm._solvers.modal import ModalSolver, Projection, onto, require_seen, squared
-from specarm._solvers.shared_basis import SharedBasisSolver, without_rounding
+from specarm._operators.svd import thin_svd, without_rounding
+from specarm._operators.symmetric import Factor
+from specarm._solvers.contract import Solver, SolverFamily, WarmStart, require_seen
+from specarm._solvers.modal import ModalSolver, Projection, onto
+from specarm._solvers.shared_basis import SharedBasisSolver
 from specarm._types import Array
-from specarm.priors import Covariance, Power, Precision, Prior, Smoothness
-
-_WHOLE_LATTICE_UP_TO = 256
-
-
-@dataclass(frozen=True)
-class Factor:
-    """A prior as ``u = (vectors * scales) @ white + vectors[:, free] @ anything``; `scales` is 0 where `free`."""
-
-    vectors: Array
-    scales: Array
-    free: Array
-
-    @classmethod
-    def of_precisions(cls, vectors: Array, precision: Array) -> "Factor":
-        """Make the prior that has these precisions along `vectors`."""
-        free = precision == 0
-        return cls(vectors, np.where(free, 0, np.where(free, 1, precision) ** -0.5), free)
-
-
-def factor(prior: Prior, grid: Grid | None, K: Array) -> Factor:
-    """Return the dense factor of a prior of fixed shape. A smoothness prior lies on `grid`; a power prior needs `K`."""
-    if isinstance(prior, Smoothness):
-        assert grid
-        vectors, laplacian = grid.columns
-        precision = prior.precision(laplacian)
-        if len(precision) > 1 and precision[0] < 1e-14 * precision[1:].min():  # as good as unpenalised
-            precision[0] = 0
-        return Factor.of_precisions(vectors, precision)
-    if isinstance(prior, Precision):
-        precision, vectors = eigenpairs(prior.operator, "the prior precision")
-        return Factor.of_precisions(vectors, precision)
-    if isinstance(prior, Covariance):
-        variance, vectors = eigenpairs(prior.operator, "the prior covariance")
-    elif isinstance(prior, Power) and prior.p > 0:
-        _, s, vh = thin_svd(K)
-        variance, vectors = without_rounding(s, K.shape) ** (2 * prior.p), vh.conj().T
-    else:
-        variance, vectors = xp_of(K).ones(K.shape[1]), xp_of(K).eye(K.shape[1])
-    return Factor(vectors, np.sqrt(variance), np.zeros_like(variance, bool))
+from specarm.priors import Prior
 
 
 class DenseSolver(ModalSolver):
@@ -81,7 +43,8 @@ class DenseSolver(ModalSolver):
         seen, self._free, self._coupling = standard[:, :0], root.vectors[:, :0], standard[:0]
         if root.free.any():
             seen, s, vh = thin_svd(image[:, root.free])
-            require_seen(s**2 if len(s) == root.free.sum() else s * 0, float(squared(image).sum(axis=0).max()))
+            largest = float(squared(image).sum(axis=0).max())
+            require_seen(s**2 if len(s) == root.free.sum() else s * 0, largest, self.operator)
             self._free = root.vectors[:, root.free] @ (vh.conj().T / s)
             self._coupling = seen.conj().T @ standard
             standard = standard - seen @ self._coupling
@@ -91,6 +54,10 @@ class DenseSolver(ModalSolver):
         xp = xp_of(s)
         self.values = np.concatenate([xp.ones(seen.shape[1]), s[:rank]])
         self.precision = np.concatenate([xp.zeros(seen.shape[1]), xp.ones(rank)])
+
+    def _passed(self) -> Array:
+        lengths = self._root.scales**2 @ squared(self._directions)
+        return self.strength / np.concatenate([self.strength[: self._free.shape[1]], lengths])
 
     def _synthesise(self, white: Array) -> Array:
         """Map columns in the standard form's unknown to columns in ours."""
@@ -117,7 +84,6 @@ class DenseSolver(ModalSolver):
         return self._directions.shape[1] == np.count_nonzero(self._root.scales)
 
     def root(self, eps: float) -> Array:
-        """Return F with ``B^-1 = F F*``."""
         covered = self.right.matrix * np.sqrt(self._posterior(eps))
         return covered if self._covers else np.hstack([covered, self._uncovered_root() / np.sqrt(eps)])
 
@@ -150,23 +116,15 @@ class DenseSolver(ModalSolver):
         z = self.whitening.apply(y)
         return self.left.forward(self._span.forward(z) if self._span else z)
 
-    def refine(self, spanned: Projection) -> Projection:
-        """Project data that are already expressed in `span`."""
-        return onto(self.left, spanned)
-
-    def project(self, y: Array, memory: WarmStart) -> Projection:
+    def project(self, y: Array, warm: WarmStart) -> Projection:
         data = Projection(self.whitening.apply(y))
-        return self.refine(onto(self._span, data) if self._span else data)
+        return onto(self.left, onto(self._span, data) if self._span else data)
 
 
 class DenseFamily(SolverFamily):
     """Costs an SVD for each shape of prior, once; after that a frame and an estimate cost matrix-vector products."""
 
-    name, averages = "spectral", True
-
-    def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
-        super().__init__(whitening, prior, settings)
-        self._systems: dict[Prior, DenseSolver] = {}
+    engine, exact, least_noise = "spectral", True, 0.0
 
     @cached_property
     def matrix(self) -> Array:
@@ -177,56 +135,29 @@ class DenseFamily(SolverFamily):
         return matrix
 
     @cached_property
-    def _margin(self) -> int:
-        """A learned prior in one dimension goes on past the unknown, unless the operator says what lies there."""
-        assert isinstance(self.prior, Smoothness)
-        open_ended = self.prior.learned and len(self.operator.dims) == 1 and not self.operator._boundary
-        return 0 if self.operator._wraps else self.prior.margin or (self.operator.shape[1] // 2 if open_ended else 0)
-
-    @cached_property
     def grid(self) -> Grid | None:
         """Where a smoothness prior lies."""
-        return (
-            Grid(self.operator, self.whitening.is_complex, self._margin) if isinstance(self.prior, Smoothness) else None
-        )
+        return self.prior._grid(self.operator, self.whitening.is_complex)
 
     @cached_property
-    def _reduced(self) -> tuple[Columns, Array]:
-        """The range of K, and K times the grid's eigenvectors within it: all that a lattice of priors needs."""
+    def reduced(self) -> tuple[Columns, Array]:
+        """The range of K, and K times the grid's eigenvectors within it: all that many shapes of prior need."""
         assert self.grid
         u, s, vh = thin_svd(self.matrix)
         rank = max(int(np.count_nonzero(without_rounding(s, self.matrix.shape))), 1)
         return Columns(xp_of(u).ascontiguousarray(u[:, :rank])), self.grid.times(s[:rank, None] * vh[:rank])
 
-    def _generalised(self, prior: Prior) -> DenseSolver:
-        if prior not in self._systems:
-            root = factor(prior, self.grid, None)
-            if self.prior.learned:
-                span, image = self._reduced
-            else:
-                span, image = None, self.grid.times(self.matrix) if self.grid else self.matrix @ root.vectors
-            self._systems[prior] = DenseSolver(span, image, root, self.whitening, prior, self.settings)
-        return self._systems[prior]
-
     def build(self, prior: Prior) -> Solver:
-        if isinstance(prior, Power):  # its eigenvectors are K's own
+        if prior._power is not None:  # its eigenvectors are K's own
             return SharedBasisSolver(SVD.of_matrix(self.matrix), self.whitening, prior, self.settings, whitened=True)
-        return self._generalised(prior)
+        root = prior._factor(self.grid, None)
+        if self.prior.learned:
+            return DenseSolver(*self.reduced, root, self.whitening, prior, self.settings)
+        image = self.grid.times(self.matrix) if self.grid else self.matrix @ root.vectors
+        return DenseSolver(None, image, root, self.whitening, prior, self.settings)
 
-    @cached_property
-    def _lattice(self) -> Lattice:
-        assert isinstance(self.prior, Smoothness)
-        return Lattice(self.prior, max(self.operator.dims), self._margin)
-
-    def candidates(self, y: Array, noise: float | None, memory: WarmStart) -> list[Candidate]:
+    def project(self, y: Array, warm: WarmStart) -> Callable[[Any], Any]:
         if not self.prior.learned:
-            return super().candidates(y, noise, memory)
-        span = self._reduced[0]
-        spanned = onto(span, Projection(self.whitening.apply(y)))
-
-        def candidate(prior: Smoothness) -> Candidate:
-            solver = self._generalised(prior)
-            data = solver.refine(spanned)
-            return Candidate(solver, data, solver.spectrum(data))
-
-        return self._lattice.search(candidate, noise, whole=span.modes <= _WHOLE_LATTICE_UP_TO)
+            return super().project(y, warm)
+        spanned = onto(self.reduced[0], Projection(self.whitening.apply(y)))
+        return lambda solver: onto(solver.left, spanned)

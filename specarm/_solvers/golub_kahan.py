@@ -6,17 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._filters import Filter, tikhonov
 from specarm._krylov import GolubKahan, Lanczos, Probes, Settings
-from specarm._learning.evidence import EvidenceCurve
 from specarm._least_squares.spectrum import Spectrum
 from specarm._least_squares.whitening import Whitening
-from specarm._solvers.conjugate_gradients import ConjugateGradientSolver, from_nodes, probe_count, square_root
-from specarm._solvers.contract import Candidate, Objective, Solver, SolverFamily, WarmStart
+from specarm._operators.symmetric import square_root
+from specarm._solvers.conjugate_gradients import ConjugateGradientSolver
+from specarm._solvers.contract import Objective, SolverFamily
 from specarm._solvers.coordinates import Coordinates
-from specarm._solvers.iterative import DRAW_RTOL, IterativeSolver, Work
+from specarm._solvers.iterative import IterativeSolver, Work, from_nodes, probe_count
 from specarm._types import Array
-from specarm.priors import Covariance, Power, Prior
+from specarm.priors import Prior
 
 _CHEAP_BASIS = 1 << 22
 """Up to this many entries, a full basis costs too little to avoid."""
@@ -30,10 +31,10 @@ class GolubKahanSolver(IterativeSolver):
 
     def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
         super().__init__(whitening, prior, settings)
-        self._p = prior.p if isinstance(prior, Power) else 0.0
-        self._covariance = prior.operator._matvec if isinstance(prior, Covariance) else None
+        self._p = prior._power or 0.0
+        self._covariance = prior._covariance._matvec if prior._covariance else None
         m, n = self.operator.codomain.size, self.operator.domain.size
-        self._white = isinstance(prior, Power) and prior.p == 0
+        self._white = prior._power == 0
         self._single = self._plain if self._white and n * min(m, n) > _CHEAP_BASIS else None
 
     @cached_property
@@ -97,8 +98,8 @@ class GolubKahanSolver(IterativeSolver):
     def _probes(self) -> Probes:
         return Probes(self.K, self.is_complex, self._covariance)
 
-    def survey(self, data: Work, steps: int, probes: int) -> Spectrum:
-        """Return the spectrum after `steps` steps. Its floor is where the Gauss and Gauss-Radau rules part by 1%."""
+    def _survey(self, data: Work, steps: int, probes: int) -> Spectrum:
+        """Return the spectrum after `steps` steps. It holds down to where the Gauss and Gauss-Radau rules part."""
         process = self._data_process(data)
         process.extend(steps)
         self._probes.extend(probes, steps)
@@ -106,7 +107,7 @@ class GolubKahanSolver(IterativeSolver):
             ([process.quadrature(r)], self._probes.nodes(r)) for r in (False, True)
         )
         rules = [(self._gain(nodes), weights) for nodes, weights in own + others]
-        spectrum = from_nodes(rules[0], rules[1:], self.whitening, 0.0)
+        spectrum = from_nodes(rules[0], rules[1:], self, 0.0)
         if process.done and all(p.done for p in self._probes.processes):
             return spectrum
         grid = spectrum.long_grid[:, None]
@@ -117,24 +118,25 @@ class GolubKahanSolver(IterativeSolver):
             (others_radau, others, lambda g: tikhonov(g / grid), 1.02),  # the effective dimension
         ):
             apart |= self._bracket(high, f) > slack * self._bracket(low, f)
-        return from_nodes(rules[0], rules[1:], self.whitening, float(grid[apart].max(initial=0)))
+        return from_nodes(rules[0], rules[1:], self, float(grid[apart].max(initial=0)))
 
-    def settled(self, data: Work, wanted: Callable[..., Array]) -> Spectrum:
-        """Take steps and add probes until the spectrum holds down to the eps that `wanted(spectrum)` gives."""
-        steps, probes = 8, 2
-        while True:
-            spectrum = self.survey(data, steps, probes)
-            eps = wanted(spectrum)
-            if spectrum.floor > eps:
-                self.settings.check("Lanczos quadrature", steps, 1.0)
-                steps += steps // 3
-            elif probes < probe_count(float(spectrum.dimension(np.array(eps)))):
-                probes = probe_count(float(spectrum.dimension(np.array(eps))))
-            else:
-                return spectrum
+    def refined(self, data: Work, spectrum: Spectrum | None, eps: float) -> Spectrum | None:
+        """Return a better spectrum, by more steps or more probes; None if `spectrum` already holds down to `eps`."""
+        steps, probes = data.warm["quadrature"] if spectrum else (8, 2)
+        if spectrum and spectrum.least_eps > eps:
+            self.settings.check("Lanczos quadrature", steps, 1.0)
+            steps += steps // 3
+        elif spectrum and probes >= (probes := probe_count(float(spectrum.dimension(np.array(eps))))):
+            return None
+        data.warm["quadrature"] = steps, probes
+        return self._survey(data, steps, probes)
 
     def spectrum(self, data: Work, eps: float) -> Spectrum:
-        return self.settled(data, lambda _: eps / 30)
+        spectrum = None
+        while better := self.refined(data, spectrum, eps / policy.SPECTRUM_REACH):
+            spectrum = better
+        assert spectrum
+        return spectrum
 
     def _of_normal(self, f: Callable[..., Array], w: Array, rtol: float) -> Array:
         """Return f(K* K) w."""
@@ -163,7 +165,7 @@ class GolubKahanSolver(IterativeSolver):
             return self._single.posterior_draw(eps, rng)
         white = self.operator.domain.normal(rng, self.is_complex)
         if self._covariance is None:
-            return self._of_normal(lambda nodes: np.sqrt(self._posterior(nodes, eps)), white, DRAW_RTOL / 3)
+            return self._of_normal(lambda nodes: np.sqrt(self._posterior(nodes, eps)), white, policy.DRAW_RTOL / 3)
         # The prior's draw is far larger than what the data leave of it, so both steps need more digits.
         u = Lanczos(self._covariance, white, self.operator.domain).function(
             square_root, 1e-4, self.settings
@@ -181,15 +183,10 @@ class GolubKahanSolver(IterativeSolver):
 
 
 class GolubKahanFamily(SolverFamily):
-    """The matrix-free engine for `Power` and `Covariance` priors. Its probes serve every later read-out."""
+    """For `Power` and `Covariance` priors. Its probes serve every later read-out."""
 
-    name = "matrix-free"
+    least_noise = 0.0
     solver: GolubKahanSolver
 
-    def build(self, prior: Prior) -> Solver:
+    def build(self, prior: Prior) -> GolubKahanSolver:
         return GolubKahanSolver(self.whitening, prior, self.settings)
-
-    def candidates(self, y: Array, noise: float | None, memory: WarmStart) -> list[Candidate]:
-        data = self.solver.project(y, memory)
-        spectrum = self.solver.settled(data, lambda s: EvidenceCurve(Candidate(self.solver, data, s), noise).summit / 3)
-        return [Candidate(self.solver, data, spectrum)]

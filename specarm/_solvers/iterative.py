@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._filters import Filter, tikhonov
 from specarm._krylov import Lanczos, trace
-from specarm._krylov.traces import EXACT_UP_TO
+from specarm._least_squares.spectrum import Spectrum
 from specarm._solvers.contract import Solver, WarmStart
 from specarm._solvers.variance import sampled_variance
 from specarm._types import Array
 
-DRAW_RTOL = 1e-2
-"""The accuracy of one random draw, which is far below its own scatter."""
+Rule = tuple[Array, Array]
+"""The gains and weights of a quadrature rule."""
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Work:
     """A frame, and what iterations have found out about it so far."""
 
     y: Array
-    memory: WarmStart
+    warm: WarmStart
     process: Any = None
 
 
@@ -33,8 +34,8 @@ class IterativeSolver(Solver):
         """The tolerance asked for, or the best that the operator's precision allows."""
         return max(self.settings.rtol, 10 * self.operator.precision)
 
-    def project(self, y: Array, memory: WarmStart) -> Work:
-        return Work(y, memory)
+    def project(self, y: Array, warm: WarmStart) -> Work:
+        return Work(y, warm)
 
     def filtered(self, z: Array, eps: float, method: Filter, rtol: float) -> Array:
         """Return the estimate from a whitened frame `z`. `method` may be any smooth function that is 0 at 0."""
@@ -54,7 +55,7 @@ class IterativeSolver(Solver):
 
     def dimension(self, eps: float) -> tuple[float, float]:
         space = self.whitening.space
-        rtol = self.rtol if space.size <= EXACT_UP_TO else 3e-3
+        rtol = self.rtol if space.size <= policy.EXACT_UP_TO else 3e-3
         return trace(lambda z: self.influence(z, eps, rtol), space, self.is_complex)
 
     def quadratic(self, w: Array, eps: float, method: Filter, bias: bool) -> float:
@@ -70,17 +71,17 @@ class IterativeSolver(Solver):
     def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:
         if not bias:
             noise = self.whitening.space.normal(rng, self.is_complex)
-            return self.filtered(noise, eps, Filter(lambda x: np.sqrt(method.moments(x)[1])), DRAW_RTOL)
+            return self.filtered(noise, eps, Filter(lambda x: np.sqrt(method.moments(x)[1])), policy.DRAW_RTOL)
         u = self.posterior_draw(eps, rng)
         if method.is_posterior(bias):
             return u
         return u + self.filtered(
-            self.K._matvec(u), eps, Filter(lambda x: np.sqrt(method.error(x, bias)) - 1), DRAW_RTOL
+            self.K._matvec(u), eps, Filter(lambda x: np.sqrt(method.error(x, bias)) - 1), policy.DRAW_RTOL
         )
 
     def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
         space = self.operator.domain
-        if space.size > EXACT_UP_TO:
+        if space.size > policy.EXACT_UP_TO:
             return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), space, self.settings)
         entries = np.arange(space.size) if space.scattered else self.shown(np.arange(space.size)).ravel()
         exact = np.zeros(space.size)
@@ -100,3 +101,22 @@ class IterativeSolver(Solver):
         process.extend(60)
         values, vectors = process.ritz()
         return float(values[-1] + abs(process.off_diagonal[-1] * vectors[-1, -1]))  # errs on the safe side
+
+
+def probe_count(dimension: float) -> int:
+    """Return how many random probes give an effective dimension of this size well enough."""
+    return int(np.clip(policy.PROBED_MODES / max(dimension, 1), 1, policy.MOST_PROBES))
+
+
+def from_nodes(data: Rule, probes: list[Rule], solver: Solver, least_eps: float) -> Spectrum:
+    """Make a spectrum from the quadrature rules of the data and of random probes."""
+    gain, count = (np.concatenate(part) for part in zip(*probes, strict=True))
+    count, dof = count / len(probes), solver.whitening.dof
+    # Probes also fall on masked entries, or on the smaller side only: the modes of no gain make up the difference.
+    order = np.argsort(-gain)
+    gain, count = np.append(gain[order], 0), np.diff(np.minimum(np.cumsum(count[order]), dof), prepend=0)
+    count, power = np.r_[count, max(dof - count.sum(), 0), data[0] * 0], np.append(gain * 0, data[1])
+    gain = np.append(gain, data[0])
+    p = solver.prior._power
+    strength = gain ** (1 / (2 if p is None else 1 + p))  # another prior is taken to damp as much as the operator
+    return Spectrum(gain, strength, count, power, solver.whitening.parts, 0, least_eps)

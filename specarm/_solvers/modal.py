@@ -5,24 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._backend.arrays import host, xp_of
 from specarm._filters import Filter
 from specarm._least_squares.spectrum import BANDS, Spectrum, band_of
+from specarm._operators.arrays import squared
 from specarm._operators.bases import Basis
-from specarm._solvers.contract import Solver, WarmStart
+from specarm._solvers.contract import Solver, require_seen
 from specarm._solvers.variance import sampled_variance
 from specarm._types import Array
-
-EXACT_UP_TO = 4096
-"""Up to this many modes, a spectrum lists each one."""
-
-
-def squared(values: Array) -> Array:
-    """Return |values|^2."""
-    result = np.square(values.real)
-    if values.dtype.kind == "c":
-        result += np.square(values.imag)
-    return result
 
 
 @dataclass(frozen=True)
@@ -65,6 +56,10 @@ class ModalSolver(Solver):
         """Return the coefficients, (modes,), of a frame that is not yet whitened."""
         raise NotImplementedError
 
+    def _passed(self) -> Array:
+        """Return ``|K v|^2 / |v|^2`` for each mode's vector v."""
+        return self.strength
+
     def _uncovered(self, w: Array) -> Array:
         """Return the prior covariance in the directions that no mode covers, times `w`."""
         raise NotImplementedError
@@ -81,7 +76,7 @@ class ModalSolver(Solver):
         """The squared singular values, (modes,)."""
         strength = squared(self.values)
         if np.ndim(self.precision) and not self.precision.all():
-            require_seen(strength[self.precision == 0], float(strength.max()))
+            require_seen(strength[self.precision == 0], float(strength.max()), self.operator)
         return strength
 
     @cached_property
@@ -134,7 +129,7 @@ class ModalSolver(Solver):
         return bands
 
     def _listed(self, amounts: Array, rest: float) -> Array:
-        if len(self._paid) <= EXACT_UP_TO:
+        if len(self._paid) <= policy.LISTED_MODES:
             return np.append(host(amounts[self._paid]), rest)
         return np.append(host(np.bincount(self._bands, amounts, BANDS + 1))[:BANDS], rest)
 
@@ -142,7 +137,8 @@ class ModalSolver(Solver):
     def _without_data(self) -> Spectrum:
         count, free = self._listed(self._counts, self._unreached), np.isinf(self.gain)
         gain = self._listed(np.where(free, 0, self.gain) * self._counts, 0) / count.clip(1)
-        return Spectrum(gain, count, count, self.whitening.parts, float(self._counts[free].sum()))
+        strength = self._listed(self._passed() * self._counts, 0) / count.clip(1)
+        return Spectrum(gain, strength, count, count, self.whitening.parts, float(self._counts[free].sum()))
 
     def spectrum(self, data: Projection, eps: float = 1.0) -> Spectrum:
         return self._without_data.with_power(self._listed(squared(data.coefficients) * self._counts, data.rest))
@@ -172,15 +168,3 @@ class ModalSolver(Solver):
 
     def largest_gain(self) -> float:
         return float(self.gain.max())
-
-    def project(self, y: Array, memory: WarmStart) -> Projection:
-        raise NotImplementedError
-
-
-def require_seen(strength: Array, largest: float) -> None:
-    """Raise unless the data see every unpenalised direction, of these squared singular values."""
-    if not strength.min() > 1e-26 * largest:
-        raise ValueError(
-            "the prior leaves a direction unpenalised that the data do not see, so there is no unique estimate; use a "
-            "finite length or a positive definite precision, or a baseline that does not hide that direction"
-        )

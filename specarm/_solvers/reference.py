@@ -1,20 +1,18 @@
 """The direct engine: dense least squares on the stacked matrix, afresh for each eps. It is the reference."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from specarm._backend.space import Space
-from specarm._filters import Filter
-from specarm._krylov import Settings
+from specarm._filters import Filter, tikhonov
 from specarm._least_squares.spectrum import Spectrum
-from specarm._least_squares.whitening import Whitening
-from specarm._solvers.contract import Candidate, Solver, WarmStart
-from specarm._solvers.dense import DenseFamily, Factor, factor
-from specarm._solvers.modal import require_seen, squared
+from specarm._operators.arrays import squared
+from specarm._solvers.contract import Solver, WarmStart, require_seen
+from specarm._solvers.dense import DenseFamily
 from specarm._types import Array
 from specarm.priors import Prior
 
@@ -52,17 +50,16 @@ class _Stacked:
 class ReferenceSolver(Solver):
     """Costs O((m + n) n^2) for each eps. Only the spectrum, from which eps is chosen, is the spectral engine's."""
 
-    def __init__(
-        self, engine: DenseFamily, root: Factor, whitening: Whitening, prior: Prior, settings: Settings
-    ) -> None:
-        super().__init__(whitening, prior, settings)
+    def __init__(self, family: DenseFamily, prior: Prior) -> None:
+        super().__init__(family.whitening, prior, family.settings)
+        root = prior._factor(family.grid, family.matrix)
         used = root.free | (root.scales > 0)
-        self._engine, self._paid = engine, ~root.free[used]
+        self._family, self._paid = family, ~root.free[used]
         self._synthesis = (root.vectors * np.where(root.free, 1, root.scales))[:, used]
-        self._image = engine.matrix @ self._synthesis
+        self._image = family.matrix @ self._synthesis
         if root.free.any():
-            s = scipy.linalg.svdvals(self._image[:, ~self._paid])
-            require_seen(s**2 if len(s) == root.free.sum() else s * 0, float(squared(engine.matrix).sum(axis=0).max()))
+            s, largest = scipy.linalg.svdvals(self._image[:, ~self._paid]), squared(family.matrix).sum(axis=0).max()
+            require_seen(s**2 if len(s) == root.free.sum() else s * 0, float(largest), self.operator)
         self._last: _Stacked | None = None
 
     def _at(self, eps: float) -> _Stacked:
@@ -71,12 +68,12 @@ class ReferenceSolver(Solver):
             self._last = last = _Stacked(self._image, self._synthesis, self._paid, eps)
         return last
 
-    def root(self, eps: float, method: Filter, bias: bool) -> Array:
+    def root(self, eps: float, method: Filter = tikhonov, bias: bool = True) -> Array:
         """Return F such that the error's covariance is ``F F*``."""
         at = self._at(eps)
         return at.root if method.is_posterior(bias) else at.root @ at.function(lambda x: np.sqrt(method.error(x, bias)))
 
-    def project(self, y: Array, memory: WarmStart) -> Array:
+    def project(self, y: Array, warm: WarmStart) -> Array:
         return y
 
     def mean(self, data: Array, eps: float, method: Filter) -> Array:
@@ -86,7 +83,7 @@ class ReferenceSolver(Solver):
 
     @cached_property
     def _spectral(self) -> Solver:
-        return DenseFamily.build(self._engine, self.prior)
+        return DenseFamily.build(self._family, self.prior)
 
     def spectrum(self, data: Array, eps: float) -> Spectrum:
         return self._spectral.spectrum(self._spectral.project(data, {}), eps)
@@ -113,16 +110,12 @@ class ReferenceSolver(Solver):
 
 
 class ReferenceFamily(DenseFamily):
-    """Chooses the prior as the spectral engine does, and then solves without its factors."""
+    """Its spectra are those of the dense family, and its solves use none of that family's factors."""
 
-    name = "direct"
-    solver: ReferenceSolver
+    engine = "direct"
 
     def build(self, prior: Prior) -> ReferenceSolver:
-        return ReferenceSolver(self, factor(prior, self.grid, self.matrix), self.whitening, prior, self.settings)
+        return ReferenceSolver(self, prior)
 
-    def candidates(self, y: Array, noise: float | None, memory: WarmStart) -> list[Candidate]:
-        found = super().candidates(y, noise, memory)
-        if not self.prior.learned:
-            return found
-        return [replace(candidate, solver=self.build(candidate.solver.prior), data=y) for candidate in found]
+    def project(self, y: Array, warm: WarmStart) -> Callable[[Any], Any]:
+        return lambda solver: y

@@ -10,7 +10,12 @@ from specarm._accumulate.statistics import Backlog, Statistics
 from specarm._backend.arrays import on_gpu, xp_of
 from specarm._files.atomic import File
 from specarm._model import Model
+from specarm._stream.checkpoint import save
 from specarm._types import Array
+
+
+def _intake(model: Model) -> Intake:
+    return Intake(model.operator.dimsd, model.operator.codomain, model.mask, model.noise_cov is not None)
 
 
 class StreamFilter:
@@ -28,7 +33,7 @@ class StreamFilter:
             raise TypeError(f"a filter takes a Model, such as Model(A); got {type(model).__name__}")
         self.model = model
         self.extra: dict[str, Array] = {}
-        self._intake = Intake.of(model)
+        self._intake = _intake(model)
         self._folded, self._backlog = Statistics(self._intake.grid, self._intake.space), Backlog()
 
     @contextmanager
@@ -51,7 +56,7 @@ class StreamFilter:
 
     def _move_to_gpu(self) -> None:
         self.model = self.model.on_gpu
-        self._intake = Intake.of(self.model)
+        self._intake = _intake(self.model)
         self._statistics = self._statistics.in_space(self._intake.space)
 
     @property
@@ -88,9 +93,7 @@ class StreamFilter:
             Arrays, numbers or text of your own to store in the same write, such as which files were read. The
             default is the filter's `extra`.
         """
-        from specarm._stream.checkpoint import save
-
-        save(self, file, self.extra if extra is None else extra)
+        save(file, self.model, self._statistics, self._state(), self.extra if extra is None else extra)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(frames={self.count}, time={self.time:g})"

@@ -1,4 +1,4 @@
-"""Saving and loading the filters. The format is described in docs/checkpoints.md."""
+"""The stored form of the filters, as described in docs/checkpoints.md."""
 
 import os
 from collections.abc import Mapping
@@ -9,13 +9,10 @@ import numpy as np
 from specarm._accumulate.patch import DriftMonitor, Patch
 from specarm._accumulate.statistics import Statistics
 from specarm._backend.arrays import host
-from specarm._files.archive import Versions, read_archive, write_archive
+from specarm._files.archive import Entries, Versions, read_archive, write_archive
 from specarm._files.atomic import File
 from specarm._model import Model
-from specarm._stream.base import StreamFilter
 from specarm._stream.fingerprint import Fingerprint, fingerprint, require_same
-from specarm._stream.nonstationary import NonStationaryARM
-from specarm._stream.stationary import StationaryARM
 from specarm._types import Array
 
 VERSIONS: Versions = {1: dict}
@@ -29,15 +26,19 @@ def _statistics_entries(frames: Statistics) -> dict[str, Any]:
     return entries | {"loudest": np.reshape(frames.loudest, (-1, 2))}
 
 
-def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
-    """Write `stream` and the user's `extra` entries to `file`."""
-    monitor = stream._statistics.monitor
+def save(file: File, model: Model, statistics: Statistics, state: dict[str, Any], extra: Mapping[str, Any]) -> None:
+    """Write a filter's parts and the user's `extra` entries to `file`."""
+    monitor = statistics.monitor
     patch = monitor.patch() if monitor else None
     groups = {
-        "model": fingerprint(stream.model),
-        "frames": _statistics_entries(stream._statistics),
-        "patch": dict(zip(_PATCH, vars(patch).values(), strict=True)) if patch else {},
-        "stationary": stream._state(),
+        "model": fingerprint(model),
+        "frames": _statistics_entries(statistics),
+        "masked_patch" if patch and np.ndim(patch.time) else "patch": dict(
+            zip(_PATCH, vars(patch).values(), strict=True)
+        )
+        if patch
+        else {},
+        "stationary": state,
     }
     entries = {
         f"{group}/{name}": host(value)
@@ -45,7 +46,7 @@ def save(stream: StreamFilter, file: File, extra: Mapping[str, Any]) -> None:
         for name, value in items.items()
         if value is not None
     }
-    comm = stream.model.operator.domain.comm
+    comm = model.operator.domain.comm
     if len(set(comm.exchange(os.path.abspath(file), "the checkpoint's name"))) < comm.size:
         raise ValueError("each rank saves its own part, so give each its own file, such as f'state-{rank}.npz'")
     with comm.agreed():
@@ -81,46 +82,21 @@ def _read_statistics(model: Model, frames: dict[str, Array], patch: dict[str, Ar
     return statistics
 
 
-def load(file: File, model: Model) -> Any:
-    """Return the filter that ``save`` wrote to `file`, ready to go on.
-
-    Parameters
-    ----------
-    file : str or path
-        Nothing in it is unpickled.
-    model : Model
-        The model that the filter was made with; another is refused. Its engine and tolerances may differ.
-
-    Returns
-    -------
-    NonStationaryARM or StationaryARM
-    """
-    if not isinstance(model, Model):
-        raise TypeError(f"load takes the Model that the filter was made with; got {type(model).__name__}")
-    model, comm = model._on_host, model.operator.domain.comm
-    ours = fingerprint(model)
-    with comm.agreed():
-        stream, state = _read(file, model, ours)
-    comm.require_same(stream.count, "the number of frames in their checkpoints")
-    if isinstance(stream, StationaryARM):
-        stream._restore(state)
-    return stream
-
-
-def _read(file: File, model: Model, ours: Fingerprint) -> tuple[StreamFilter, dict[str, Array]]:
+def read(file: File, model: Model, ours: Fingerprint) -> tuple[Statistics, Entries, Entries]:
+    """Return the statistics, a stationary filter's state and the user's entries. `ours` is the model's fingerprint."""
     name, entries = os.fspath(file), read_archive(file, "filter", VERSIONS)
 
-    def group(prefix: str) -> dict[str, Array]:
+    def group(prefix: str) -> Entries:
         return {key.partition("/")[2]: value for key, value in entries.items() if key.partition("/")[0] == prefix}
 
     try:
         require_same(ours, group("model"), model.operator.precision, name)
-        state = group("stationary")
-        stream = StationaryARM(model, state["alphas"], str(state["step"])) if state else NonStationaryARM(model)
-        stream._statistics = _read_statistics(model, group("frames"), group("patch"))
-        if state and state["runs"].size:
+        statistics, state = (
+            _read_statistics(model, group("frames"), group("patch") or group("masked_patch")),
+            group("stationary"),
+        )
+        if state and state["alphas"].size and state["step"].size and state["runs"].size:
             _require(state, "stationary", unknowns=(len(state["alphas"]), model.operator.shape[1]), unit=(), level=())
     except KeyError as error:
         raise ValueError(f"{name}: the checkpoint's entry {error} is missing or damaged") from None
-    stream.extra = group("extra")
-    return stream, state
+    return statistics, state, group("extra")

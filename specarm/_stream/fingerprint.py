@@ -8,7 +8,6 @@ from specarm._model import Model
 from specarm._operators import Operator
 from specarm._types import Array
 from specarm.noise import Stationary
-from specarm.priors import Covariance, Power, Precision, Smoothness
 
 Fingerprint = dict[str, Array]
 
@@ -32,19 +31,12 @@ def fingerprint(model: Model) -> Fingerprint:
     """Return a digest of each part of `model` that the meaning of its frames or its estimate depends on."""
     model = model._on_host
     A, prior, cov = model.operator, model.prior, model.noise_cov
-    shape: Any = prior.operator if isinstance(prior, Covariance | Precision) else None
-    if isinstance(prior, Smoothness):
-        shape = [
-            -1 if prior.order is None else prior.order,
-            -1 if prior.length is None else 1 / prior.length,
-            prior.margin,
-        ]
     return {
         "grid": np.array([len(A.dims), *A.dims, *A.dimsd]),
         "operator": _digest(A),
         "noise": _digest(cov.autocovariance if isinstance(cov, Stationary) else cov or model.noise_std),
         "kind of prior": np.array([prior._code]),
-        "prior": _digest(prior.p if isinstance(prior, Power) else shape),
+        "prior": _digest(prior._parameters()),
         "prior mean": _digest(model.prior_mean),
         "baseline": _digest(model.baseline),
         "mask": np.zeros(0, int) if model.mask is None else np.flatnonzero(model.mask),

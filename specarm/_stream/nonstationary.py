@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from specarm._accumulate.noise_from_repeats import Reading
 from specarm._backend.arrays import is_lazy
 from specarm._checks import one_of, positive
 from specarm._filters import FILTERS
@@ -28,7 +27,7 @@ class NonStationaryARM(StreamFilter):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._memory: WarmStart = {}
+        self._warm: WarmStart = {}
         self._latest: tuple[Any, Estimate | None] = (None, None)
 
     def update(self, y: Any, dt: float = 1.0) -> None:
@@ -71,7 +70,7 @@ class NonStationaryARM(StreamFilter):
 
     def _move_to_gpu(self) -> None:
         super()._move_to_gpu()
-        self._memory, self._latest = {}, (None, None)
+        self._warm, self._latest = {}, (None, None)
 
     def merge(self, other: "NonStationaryARM") -> "NonStationaryARM":
         """Take in all that `other`, a filter of the same model, has seen, exactly. Return this filter."""
@@ -105,13 +104,18 @@ class NonStationaryARM(StreamFilter):
         if latest is not None and key == (self.count, alpha, method):
             return latest
         self._latest = None, None
-        reading, memory = Reading(self.model, self._statistics), dict(self._memory)
-        choice = by_rule(reading, alpha, chosen, memory) if isinstance(alpha, str) else at_alpha(reading, alpha, memory)
+        problem, warm = self.model.least_squares(self._statistics), dict(self._warm)
+        search = self.model.search_for(problem.whitening)
+        choice = (
+            by_rule(search, problem, alpha, chosen, warm)
+            if isinstance(alpha, str)
+            else at_alpha(search, problem, alpha, warm)
+        )
         unknown = choice.best.solver.mean(choice.best.data, choice.best.eps, chosen)
-        if reading.origin is not None:
-            unknown += reading.origin
-        estimate = Estimate(reading, choice, chosen, unknown, None if isinstance(alpha, str) else alpha)
-        self._memory, self._latest = dict(memory), ((self.count, alpha, method), estimate)
+        if problem.origin is not None:
+            unknown += problem.origin
+        estimate = Estimate(self.model, problem, choice, chosen, unknown, None if isinstance(alpha, str) else alpha)
+        self._warm, self._latest = dict(warm), ((self.count, alpha, method), estimate)
         return estimate
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from specarm._accumulate.intake import Block
-from specarm._accumulate.noise_from_repeats import Reading, pooled_level
+from specarm._accumulate.noise_from_repeats import pooled_level
 from specarm._checks import one_of, positive
 from specarm._filters import STEPS, History, tikhonov
 from specarm._learning.alpha_rules import rule_name
 from specarm._learning.choice import Choice, at_alpha, by_rule
 from specarm._learning.evidence import WeightedPosterior
+from specarm._least_squares.problem import LeastSquares
 from specarm._model import Model
 from specarm._results.estimate import Estimate
 from specarm._stream.base import StreamFilter
@@ -51,8 +52,8 @@ class StationaryARM(StreamFilter):
         self._tracks: list[Track] = []
 
     def _start(self, is_complex: bool, origins: list[Array]) -> None:
-        solver = self.model.engine_for(self.model.whitening(is_complex)).solver
-        weights = [alpha * self.model.eps_per_alpha(self._level, 1.0) for alpha in self.alphas]
+        solver = self.model.search_for(self.model.whitening(is_complex)).family.solver
+        weights = [alpha * self.model.prior._eps_per_alpha(self._level, 1.0) for alpha in self.alphas]
         self._tracks = [track(solver, STEPS[self.step], *pair) for pair in zip(weights, origins, strict=True)]
 
     def _move_to_gpu(self) -> None:
@@ -62,10 +63,10 @@ class StationaryARM(StreamFilter):
 
     @cached_property
     def _largest_gain(self) -> float:
-        return self.model.engine_for(self.model.whitening(False)).solver.largest_gain()
+        return self.model.search_for(self.model.whitening(False)).family.solver.largest_gain()
 
     def _require_stable(self, dt: float) -> None:
-        weight = min(self.alphas) * self.model.eps_per_alpha(self._level, 1.0)
+        weight = min(self.alphas) * self.model.prior._eps_per_alpha(self._level, 1.0)
         if self.step == "euler" and not dt * self._largest_gain < 2 * weight:
             raise ValueError(
                 f"Euler's step is unstable at dt = {dt:g}: the largest stable dt is just below "
@@ -95,7 +96,7 @@ class StationaryARM(StreamFilter):
         if self._level is None and self.count == 1:
             both = self._statistics.copy()
             both.add(block)
-            started = self._caught_up(pooled_level(self.model, both))
+            started = self._caught_up(pooled_level(both, self.model.mask))
             started._advance(block.values[0], float(block.dt[0]))
             vars(self).update(vars(started))
         elif self._level is not None:
@@ -134,39 +135,35 @@ class StationaryARM(StreamFilter):
             One of the filter's alphas. Or a rule, to choose the one whose estimate is nearest to Tikhonov's under that
             rule: for "auto", that is the one of least expected error.
         """
-        reading = Reading(self.model, self._statistics, shape_noise=False)
+        problem = self.model.least_squares(self._statistics, shape_noise=False)
         rule = rule_name(alpha) if isinstance(alpha, str) else "given"
         if rule == "given" and alpha not in self.alphas:
             raise ValueError(f"this filter ran alpha = {', '.join(map('{:g}'.format, self.alphas))}; got {alpha!r}")
         if self._level is None:
-            return (
-                self._caught_up(at_alpha(reading, float(np.median(self.alphas)), {}).level)
-                ._read_out(reading, alpha, rule)
-                ._warn()
-            )
-        return self._read_out(reading, alpha, rule)._warn()
+            level = at_alpha(self.model.search_for(problem.whitening), problem, float(np.median(self.alphas)), {}).level
+            return self._caught_up(level)._read_out(problem, alpha, rule)._warn()
+        return self._read_out(problem, alpha, rule)._warn()
 
-    def _read_out(self, reading: Reading, alpha: Any, rule: str) -> Estimate:
+    def _read_out(self, problem: LeastSquares, alpha: Any, rule: str) -> Estimate:
         assert self._level is not None
-        solver, index = self._tracks[0].solver, 0
+        solver, search, index = self._tracks[0].solver, self.model.search_for(problem.whitening), 0
         warnings: tuple[str, ...] = ()
         if rule == "given":
             index = self.alphas.index(alpha)
         elif len(self.alphas) > 1:
-            guide = by_rule(reading, rule, tikhonov, {})
+            guide = by_rule(search, problem, rule, tikhonov, {})
             target = guide.best.solver.mean(guide.best.data, guide.best.eps, tikhonov)
-            target, warnings = target + (0 if reading.origin is None else reading.origin), guide.warnings
+            target, warnings = target + (0 if problem.origin is None else problem.origin), guide.warnings
             gaps = (np.abs(solver.shown(each.unknown() - target)) ** 2 for each in self._tracks)
             index = int(np.argmin([self.model.operator.domain.sum(gap) for gap in gaps]))
-        level, chosen = reading.level or self._level, self._tracks[index]
-        inflation = reading.steadiness.inflation if self.model.noise_level is None else 1.0
+        level, chosen = problem.noise.level or self._level, self._tracks[index]
+        inflation = problem.noise.checks.inflation if self.model.noise_level is None else 1.0
         history = replace(self._history, loudness=inflation * (level / self._level) ** 2)
         best = WeightedPosterior(
-            solver, solver.project(reading.centred, {}), chosen.weight / self.time, reading.variance(self._level)
+            solver, solver.project(problem.centred, {}), chosen.weight / self.time, problem.variance(self._level)
         )
-        engine = self.model.engine_for(solver.whitening)
-        choice = Choice(engine, best, level, rule if len(self.alphas) > 1 else "given", warnings=warnings)
-        return Estimate(reading, choice, history, chosen.unknown(), self.alphas[index])
+        choice = Choice(search, best, level, rule if len(self.alphas) > 1 else "given", warnings=warnings)
+        return Estimate(self.model, problem, choice, history, chosen.unknown(), self.alphas[index])
 
     def _state(self) -> dict[str, Any]:
         history = self._history

@@ -10,9 +10,9 @@ from specarm._krylov import Probes
 from specarm._model import Model
 from specarm._operators import SVD
 from specarm._operators.bases import Columns
-from specarm._solvers.shared_basis import own_svd, shares_basis, without_rounding
+from specarm._operators.svd import without_rounding
+from specarm._solvers.shared_basis import own_svd, shares_basis
 from specarm._types import Array
-from specarm.priors import Covariance, Precision, Smoothness
 
 CHEAP = 2**30
 """An operator without an SVD is factorised while ``m n min(m, n)`` is at most this, as for 1024 x 1024."""
@@ -53,14 +53,9 @@ class Factors:
         svd, prior = self._fast_svd, self._prior
         if svd is None or isinstance(svd.right, Columns) or not shares_basis(svd, self._whitening, prior):
             return None
-        if isinstance(prior, Smoothness):
-            values = prior.precision(svd.right.laplacian)
-        else:
-            assert isinstance(prior, Covariance | Precision) and prior.operator.svd
-            values = prior.operator.svd.values.real
-        if isinstance(prior, Covariance):
-            return (svd, values) if values.min() >= 0 else None
-        return (svd, 1 / values) if values.min() > 0 else None
+        with np.errstate(divide="ignore"):
+            precision = prior._precisions(svd.right, None)
+        return (svd, 1 / precision) if precision.min() > 0 else None
 
     @cached_property
     def top(self) -> float:

@@ -9,7 +9,6 @@ from specarm._krylov import trace_nodes
 from specarm._model import Model
 from specarm._operators import SVD, Operator
 from specarm._types import Array, Seed
-from specarm.priors import Power
 from specarm.theory._checks import numbers, require
 from specarm.theory._factors import factors
 
@@ -18,7 +17,7 @@ def prior_power(s: Array | Model, p: float | None) -> float | None:
     """Return the p of the prior ``(K*K)^p``, or None if the model has a prior of another kind."""
     if not isinstance(s, Model):
         return 0.0 if p is None else positive(p, "p", zero=True)
-    own = s.prior.p if isinstance(s.prior, Power) else None
+    own = s.prior._power
     if p is not None and p != own:
         raise ValueError(f"p={p!r} contradicts the model's prior, {s.prior!r}; leave p out")
     return own

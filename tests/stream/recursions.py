@@ -62,12 +62,12 @@ def assert_close(found, expected, tolerance):
     assert np.nansum(np.abs(found - expected) ** 2) <= tolerance**2 * np.nansum(np.abs(expected) ** 2)
 
 
-def assert_same(found, expected, tolerance=1e-11):
+def assert_same(found, expected, tolerance=1e-11, checks=True):
     assert found.count == expected.count
     for name in ("time", "alpha", "data", "mean", "noise_std"):
         assert_close(getattr(found, name), getattr(expected, name), tolerance)
     assert_close(found.std(), expected.std(), tolerance)
-    for name in ("frame_correlation", "drift"):
+    for name in ("frame_correlation", "drift") if checks else ():
         ours, theirs = (getattr(est.diagnostics, name) for est in (found, expected))
         assert ours == theirs or abs(ours - theirs) < 1e-8 * max(abs(theirs), 1)
     assert found.diagnostics.outliers == expected.diagnostics.outliers

@@ -1,0 +1,148 @@
+"""Testing a fit against its own spectrum. What the operator cannot have passed is taken for noise.
+
+Model error does not show in the repeats. If the evidence can explain it by an unknown of enormous size, it will, and
+the fit then looks perfect. The sign is a breach of the discrete Picard condition (Hansen 1990): the estimate grows
+towards the modes that the operator passes weakly, where a real unknown stays level or fades.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from specarm import _policy as policy
+from specarm._filters import tikhonov
+from specarm._learning.evidence import Fit
+from specarm._learning.measurement import Measurement
+from specarm._types import Array
+
+
+def _is_louder(stated: Fit, free: Fit, evenness: float) -> bool:
+    """Say whether the `free` noise is louder, explains the frame decisively better, and shows where little passes."""
+    spectrum, eps, noise = free.summary
+    unfitted = spectrum.count * tikhonov.remainder(spectrum.ratios(eps))
+    damping = -np.log((spectrum.strength / spectrum.strength.max()).clip(1e-8)) @ unfitted / unfitted.sum()
+    better = evenness * (free.peak - stated.peak) > policy.decisive(spectrum.parts * spectrum.size)
+    return bool(better and noise > policy.LOUDER * stated.summary[2] and damping > policy.DAMPED)
+
+
+class PicardPlot:
+    """A fit's modes by falling gain, averaged over runs whose ranks are alike. Powers are in units of its noise.
+
+    Attributes
+    ----------
+    count, x, passed, power : ndarray of shape (runs,)
+        The number of modes, their gain over eps, their s over the greatest, and their squared data.
+    shown, taken : ndarray of shape (2, runs)
+        The unknown's power as the data show it, and as the estimate takes it in; in the prior's norm and the plain one.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        (spectrum, eps, self.noise), by_mode = fit.summary, fit.candidates[0].by_mode
+        self.parts, table = spectrum.parts, (by_mode() if by_mode else spectrum.noisier(-fit.added)).by_falling_gain()
+        gain, strength, count, power = table[:, table[0] >= min(spectrum.least_eps, table[0, 0])]
+        rank = (np.cumsum(count) - count / 2).clip(0.5)
+        run = np.unique(np.floor(np.log(2 * rank) / math.log(policy.PICARD_RUN)), return_inverse=True)[1]
+        x, strength = (gain / eps).clip(1e-60), (strength / strength.max()).clip(1e-60)
+        self.count, power = np.bincount(run, count), power.clip(0) / self.noise
+        shown, taken = power / [x, strength], (power - count) * tikhonov(x) ** 2 / [x, strength]
+        sums = [x * count, np.sqrt(strength) * count, power, *shown, *taken]
+        means = np.array([np.bincount(run, amounts) for amounts in sums]) / self.count
+        (self.x, self.passed, self.power), self.shown, self.taken = means[:3], means[3:5], means[5:]
+
+    def _chance(self, modes: Array, tail: float) -> Array:
+        """Return the mean power that so many modes of variance 1 exceed with the probability `tail`."""
+        numbers = self.parts * np.maximum(modes, 1)
+        return chdtri(numbers, tail) / numbers
+
+    def rise(self, beyond_chance: bool) -> Array:
+        """Return how many times stronger the estimate is in each run than the data show it to be in earlier ones.
+
+        Of the two norms, the lesser factor counts.
+        """
+        count, index, rank = self.count, np.arange(len(self.count)), np.append(0, np.cumsum(self.count))
+        # What holds most of the frame's power is the scene, if the operator can have passed it.
+        total = np.append(0, np.cumsum(self.power * count))
+        first = index[(total[:-1] < total[-1] / 2) & (self.passed > policy.PASSABLE)].max(initial=0)
+        start = np.searchsorted(rank, np.minimum(rank / policy.PICARD_WINDOW, rank - policy.PICARD_MODES), "right") - 1
+        stop = index[(start[:-1] >= 0) & (index > first), None]
+        windows = count * ((start[stop] <= index) & (index < stop))
+        level = self.shown @ windows.T / windows.sum(axis=1)
+        rise = (self.taken[:, None, :] / level[:, :, None].clip(1e-100)).min(axis=0)
+        if beyond_chance:
+            rise *= self._chance(windows.sum(axis=1), 1 - policy.PICARD_CHANCE)[:, None]
+            rise /= self._chance(count, policy.PICARD_CHANCE)
+        restored = np.cumsum(count * self.shown[1] * (1 - self.passed) ** 2)[stop - 1]
+        matters = (index >= stop) & (self.passed < policy.PASSED) & (count * self.taken[1] > policy.HARMLESS * restored)
+        return np.where(matters, rise, 0).max(axis=0, initial=0)
+
+    def leftover(self) -> float:
+        """Return the power of the first modes that the fit leaves out, if it is surely more than noise; else 0."""
+        rank, out = np.cumsum(self.count), self.x < policy.LEFT_OUT
+        near = self.count * (out & (rank <= policy.PICARD_WINDOW * rank[out.argmax()]))
+        power = float(near @ self.power / (near.sum() or 1))
+        return power if power > policy.LEFTOVER * self._chance(near.sum(), policy.FALSE_ALARM) else 0.0
+
+    def relaxation(self, least: float) -> float:
+        """Return the factor on the noise, and on eps, that gives the least expected error under the fitted prior.
+
+        White noise that hides a misfit is louder than most modes need. Here each keeps only the misfit that it shows,
+        and none less than the variance `least`.
+        """
+        least = max(least / self.noise, self.x[-1])
+        misfit = np.where(self.x > policy.TRUSTED, 1, np.maximum(self.power - self.x, least))
+        factors = 0.5 ** np.arange(1 + max(int(-math.log2(least)), 0))
+        x = self.x / factors[:, None]
+        risk = (tikhonov.remainder(x) ** 2 * self.x + tikhonov(x) ** 2 * misfit) @ (self.count / self.passed**2)
+        return float(factors[np.argmax(risk <= policy.RELAXED * risk.min())])
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A fit that has passed the tests.
+
+    Attributes
+    ----------
+    noise, floor : float
+        A mode's noise variance as stated or first fitted, and the part of that which the solver needed.
+    louder : float
+        The variance that overruled a stated noise; 0 if none did.
+    breach : str
+        What made the noise be raised further; empty if nothing did.
+    """
+
+    fit: Fit
+    noise: float
+    floor: float
+    louder: float
+    breach: str
+
+
+def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, breached: bool) -> Judgement:
+    """Test `fit`, and raise its noise as far as the frame demands.
+
+    Only the share `evenness` of the frame carries the noise, so the evidence is worth that share. Without `doubt`, the
+    stated noise stands unless it leads to a breach.
+    """
+    floor, plot = fit.added, PicardPlot(fit)
+    stated, louder, rise, breach = plot.noise, 0.0, plot.rise(True), ""
+    doubt = doubt or rise.max() > policy.PICARD_BREACH
+    if fit.noise and doubt and _is_louder(fit, free := seen.fit(None, floor), evenness):
+        fit, plot = free, PicardPlot(free)
+        louder, rise = plot.noise, plot.rise(True)
+    own, loudest = plot.noise - floor, plot.noise * float(plot.power @ plot.count)
+    if breached:
+        rise = plot.rise(False) * policy.PICARD_BREACH / policy.PICARD_MENDED
+    if rise.max() > policy.PICARD_BREACH:
+        breach = (
+            f"the data hold power where the operator passes only {plot.passed[rise.argmax()]:.1g} of what it passes "
+            f"best, and as signal that would be over {math.sqrt(rise.max()):.2g} times as strong as coarser detail"
+        )
+        while (rise := plot.rise(False)).max() > policy.PICARD_MENDED and plot.noise < loudest:
+            raised = plot.noise * max(4, plot.power[rise.argmax()] / policy.PICARD_JUMP)
+            plot = PicardPlot(fit := seen.fit(raised, raised - own))
+    elif not seen.is_local and (excess := plot.leftover()):
+        breach = f"the residual holds a pattern {math.sqrt(excess):.3g} times as strong as the noise"
+        fit = seen.fit(plot.noise * excess, plot.noise * excess - own)
+    return Judgement(fit, stated, floor, louder, breach)

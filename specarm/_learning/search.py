@@ -1,0 +1,90 @@
+"""The one loop that learns the prior and the noise: measure a spectrum, fit it, test the fit, and repeat."""
+
+import itertools
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from specarm import _policy as policy
+from specarm._krylov import Settings
+from specarm._learning.lattice import extended
+from specarm._learning.measurement import Source
+from specarm._learning.modal_spectrum import Factorised, Quadrature, Sketch
+from specarm._learning.model_error import Judgement, judged
+from specarm._learning.noise_colour import noise_colour
+from specarm._learning.periodogram import Filled, Transformed
+from specarm._learning.probed_spectrum import Probed
+from specarm._least_squares.whitening import Whitening
+from specarm._solvers.choose import choose
+from specarm._solvers.contract import WarmStart
+from specarm._solvers.dense import DenseFamily
+from specarm._solvers.gap_filling import GapFillingFamily
+from specarm._solvers.golub_kahan import GolubKahanFamily
+from specarm._solvers.shared_basis import SharedBasisFamily
+from specarm._types import Array
+from specarm.priors import Prior
+
+
+class Search:
+    """The `family` of solvers for one model and one shape of noise, the `reason` for it, and the search on it."""
+
+    def __init__(self, engine: str, whitening: Whitening, prior: Prior, settings: Settings) -> None:
+        self._engine, self._prior, (kind, self.reason) = engine, prior, choose(engine, whitening, prior)
+        prior = extended(prior, whitening.operator) if issubclass(kind, DenseFamily) else prior
+        self.family = kind(whitening, prior, settings)
+
+    @cached_property
+    def _source(self) -> Source:
+        """Where spectra come from. A small problem gets exact ones, whatever solves it."""
+        family: Any = self.family
+        learned, (m, n) = family.prior.learned, (family.operator.codomain.size, family.operator.domain.size)
+        if isinstance(family, SharedBasisFamily):
+            is_large = learned and n > policy.LATTICE_UP_TO
+            return Transformed(family) if is_large and family.solver.left.complete else Factorised(family, n * is_large)
+        if isinstance(family, DenseFamily):
+            return Factorised(family, family.reduced[0].modes if learned else 0)
+        if isinstance(family, GolubKahanFamily):
+            return Quadrature(family)
+        if learned and min(m, n) < policy.SKETCH_RANKS[-1] and (sketch := Sketch(family)).ranks:
+            return sketch
+        return Filled(family) if isinstance(family, GapFillingFamily) else Probed(family)
+
+    def _variation(self, y: Array) -> float:
+        """Return the mean squared mode of the frame `y`, whitened and less its constant part."""
+        whitening, dot = self.family.whitening, self.family.whitening.space.dot
+        z, level = whitening.apply(y), whitening.apply(np.ones_like(y))
+        z = z - level * (dot(level, z) / (dot(level, level) or 1))
+        return dot(z, z) / whitening.dof
+
+    def run(self, y: Array, noise: float | None, share: float, evenness: float, warm: WarmStart) -> Judgement:
+        """Return the fit to the frame `y` (m,), whose whitened modes have this `noise` variance if that is known.
+
+        No noise is taken to be less than this `share` of the frame's rms variation. `evenness` is as for `judged`.
+        """
+        family, least = self.family, share and share**2 * self._variation(y)
+        seen, doubt, added = self._source.measure(y, noise, warm), False, max(least - (noise or 0), 0.0)
+        breached = tested = False
+        for round_ in itertools.count(1):
+            family.settings.report(f"choosing the prior: round {round_}")
+            fit = seen.fit(noise and noise + added, added)
+            if finer := seen.refined(fit):
+                seen = finer
+                continue
+            # Far from where it was measured, a local spectrum blames the noise for what is really unfitted signal.
+            doubt = doubt or not seen.is_local
+            result = judged(seen, fit, evenness, doubt, breached)
+            breached = bool(result.breach) and tested
+            tested = True
+            following = seen.after(result.fit)
+            if following is None and (doubt or not noise):
+                break
+            seen, doubt = following or seen, following is None or bool((doubt and seen.is_local) or result.louder)
+        whitening, A = family.whitening, family.operator
+        if not (A._boundary and family.prior.learned and whitening.correlation is None):
+            return result
+        bins = seen.periodogram or (self._source.tapered.of(y) if whitening.plain else None)
+        if not (found := bins and noise_colour(bins.noisier(least), self._source, y, noise, evenness)):
+            return result
+        coloured = Search(self._engine, whitening.coloured(found[0]), self._prior, family.settings)
+        return coloured.run(y, found[1], share, evenness, warm.setdefault("coloured", {}))
