@@ -15,7 +15,7 @@ from specarm._krylov.settings import MAXITER, Settings
 from specarm._learning.search import Search
 from specarm._least_squares.problem import LeastSquares
 from specarm._least_squares.whitening import Whitened, Whitening
-from specarm._model_parts import checked_baseline, checked_mask, checked_mean, require_variation, rms_diagonal
+from specarm._model_parts import checked_baseline, checked_mask, checked_mean, has_stray_offset, require_variation, rms_diagonal
 from specarm._operators import Diagonal, Operator, as_operator
 from specarm._operators.symmetric import acting_on, as_symmetric
 from specarm._solvers.choose import ENGINES, require_dense
@@ -204,6 +204,8 @@ class Model:
         gain = A._flat_gain if self.prior.learned and self.baseline is None else None
         shape = "white" if not shape_noise else "bars" if gain and not whitening.is_complex else "weights"
         noise = NoiseFromRepeats(statistics, whitening, self.noise_level, self.noise_std, self.mask, shape)
+        if self.prior.learned and not A._flat_gain and self.baseline is None and has_stray_offset(A, frame, whitening):
+            noise.allow_for_offset(np.ones_like(frame)[:, None])
         origin, centred, weights = self.prior_mean, frame, noise.whitening.weights
         if origin is not None:
             centred = frame - self._prior_frame

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._checks import flat_on_grid
 from specarm._least_squares.problem import ASK_FOR_NOISE
 from specarm._least_squares.whitening import Whitening
@@ -61,6 +62,17 @@ def require_variation(frame: Array, centred: Array, whitening: Whitening) -> Non
         flat = whitening.space.norm(whitening.apply(frame)) <= 1e-13 * space.norm(frame)
     if flat or not space.norm(centred):
         raise ValueError(f"there is one frame, and it is constant, or exactly the baseline or prior, {ASK_FOR_NOISE}")
+
+
+def has_stray_offset(A: Operator, frame: Array, whitening: Whitening) -> bool:
+    """Say whether `frame` (m,) has a mean level, though `A` passes a constant far more weakly than the rest of it."""
+    space, seen = A.codomain, np.ones_like(frame) * (1 if whitening.observed is None else whitening.observed)
+    count = space.dot(seen, seen)
+    rest = frame * seen - (level := space.total(np.vdot(seen, frame)) / count) * seen
+    if not abs(level) * count > policy.STRAY_OFFSET * space.norm(rest) > 0:
+        return False
+    level_gain, gain = (A.domain.norm(A._rmatvec(part)) / space.norm(part) for part in (seen, rest))
+    return level_gain < policy.PASSED * gain
 
 
 def rms_diagonal(covariance: Operator) -> Any:

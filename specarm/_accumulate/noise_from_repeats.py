@@ -1,6 +1,7 @@
 """What the repeats show of the noise: its level, its shape, its steadiness, and rounding that it cannot average out."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -69,7 +70,7 @@ class NoiseFromRepeats:
         self._patch_scatter = statistics.patches(statistics.entry_scatter()[None])[0].copy()
         self.relative_std: Array = std / level if level else 1.0
         self.growth: Array = None
-        self.evenness = 1.0
+        self.evenness, self._offset = 1.0, tuple[str, ...]()
         if not level:
             self.level = level = pooled_level(statistics, mask)
             self.note = "estimated from the repeats" if level else "fitted by the evidence"
@@ -123,6 +124,13 @@ class NoiseFromRepeats:
         self.growth, self.evenness = growing.ravel(), 1 / float(np.mean(growing**2))
         return phrase
 
+    def allow_for_offset(self, ones: Array) -> None:
+        """Fit the frame's mean level as a baseline, the column `ones` (m, 1), and say so."""
+        self.whitening, self._offset = replace(self.whitening, baseline=ones), (
+            "The model does not fit: the frames have a mean level that the operator cannot have passed. It was fitted "
+            "as a constant baseline. Subtract the dark level, or give baseline=.",
+        )
+
     @cached_property
     def _patch(self) -> Patch | None:
         return self._monitor.patch() if self._monitor else None
@@ -168,4 +176,4 @@ class NoiseFromRepeats:
             f"The frames are rounded in steps of {step:.3g}, more coarsely than their noise, so an error of about "
             f"{math.sqrt(bias):.2g} does not average out. The error bars include it. Raise the gain, or add dither."
         )
-        return self.checks.warnings + (rounded,) * bool(bias)
+        return self._offset + self.checks.warnings + (rounded,) * bool(bias)

@@ -32,6 +32,20 @@ class KrylovBasis:
         self._blocks[-1][self.count % rows] = vector
         self.count += 1
 
+    def outside(self, vector: Array) -> Array:
+        """Return `vector` less its part in the span of the stored vectors, which must be orthonormal."""
+        for _ in range(2 if self.count else 0):  # twice is enough (Parlett 1980)
+            vector = vector - self.combine(self.coefficients(vector))
+        return vector
+
+    def include(self, vector: Array, rtol: float) -> Array:
+        """Keep and return the unit vector that `vector` adds to the span; None if that is below `rtol` of it."""
+        length = self.space.norm(new := self.outside(vector))
+        if not length > rtol * self.space.norm(vector):
+            return None
+        self.append(new := new / length)
+        return new
+
     def _filled(self, count: int) -> list[tuple[int, Array]]:
         rows = len(self._blocks[0])
         return [(i * rows, block[: count - i * rows]) for i, block in enumerate(self._blocks) if i * rows < count]

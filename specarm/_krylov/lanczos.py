@@ -32,8 +32,7 @@ class Lanczos:
             self.basis.append(self._next)
             image = self._apply(self._next)
             self.diagonal.append(self._space.dot(self._next, image))
-            for _ in range(2):
-                image = image - self.basis.combine(self.basis.coefficients(image))
+            image = self.basis.outside(image)
             beta = self._space.norm(image)
             self.off_diagonal.append(beta)
             largest = max(map(abs, self.diagonal))

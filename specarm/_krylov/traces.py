@@ -28,22 +28,15 @@ def trace(apply: Map, space: Space, is_complex: bool, rng: Seed = 0, rtol: float
     rng = np.random.default_rng(rng)
     basis, exact = KrylovBasis(space), 0.0
 
-    def outside(v: Array) -> Array:
-        return v - basis.combine(basis.coefficients(v)) if basis.count else v
-
     def probe() -> float:
-        z = outside(space.signs(rng, is_complex))
+        z = basis.outside(space.signs(rng, is_complex))
         return space.dot(z, apply(z))
 
     values = [probe() for _ in range(4)]
     if np.mean(values) < _DEFLATE_BELOW:
         for _ in range(_DEFLATED):
-            image = apply(space.signs(rng, is_complex))
-            q = outside(outside(image))
-            if space.norm(q) <= 1e-6 * space.norm(image):
+            if (q := basis.include(apply(space.signs(rng, is_complex)), 1e-6)) is None:
                 break
-            q /= space.norm(q)
-            basis.append(q)
             exact += space.dot(q, apply(q))
         values = [probe() for _ in range(8)]
     while True:

@@ -98,11 +98,14 @@ def _findings(result: Judgement, noise: float | None, coloured: bool) -> list[st
     return found
 
 
-def by_rule(search: Search, problem: LeastSquares, rule: str, method: Filter, warm: WarmStart) -> Choice:
-    """Let the evidence choose the prior's shape, and `rule` its scale."""
+def by_rule(search: Search, problem: LeastSquares, rule: str, method: Filter, warm: WarmStart, caution: float = 1) -> Choice:
+    """Let the evidence choose the prior's shape, and `rule` its scale. `caution` raises the solver's least noise."""
     family, known = search.family, problem.noise
     noise = known.level and problem.variance(known.level) * known.checks.inflation + known.rounding
-    share = min(family.least_noise, policy.LEAST_GIVEN_NOISE) if known.is_given else family.least_noise
+    size = max(problem.whitening.operator.codomain.norm(problem.centred), math.sqrt(noise or 0))
+    if not (1e-110 < size < 1e110 and noise != 0):
+        raise ValueError("the data or their noise lie beyond 1e-110 to 1e110, too far to be squared; change their units")
+    share = caution * family.least_noise * (policy.LEAST_IF_GIVEN if known.is_given else 1)
     result = search.run(problem.centred, noise, share, known.evenness, warm)
     fit, best = result.fit, result.fit.posterior
     if fit.noise is None and noise is None and fit.best.is_flat:
@@ -113,7 +116,7 @@ def by_rule(search: Search, problem: LeastSquares, rule: str, method: Filter, wa
         factor = PicardPlot(fit).relaxation(result.noise)
         best = replace(best, eps=factor * best.eps, noise=factor * best.noise)
         misfit += max(best.noise - (noise if noise and coloured else result.noise), 0.0)
-    level = known.level or problem.level_of(best.noise - misfit)
+    level = known.level or problem.level_of(result.noise if misfit else best.noise)
     if result.floor > best.noise / 4:
         warnings.append(
             "The data hold so little noise that the matrix-free engine assumed some more, to converge. For a sharper "

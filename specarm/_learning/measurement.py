@@ -76,7 +76,7 @@ class Binned(Measurement):
 
     def fitted(self, bins: BinnedSpectrum, noise: float | None) -> Hyperparameters:
         """Return the point to go to."""
-        return whittle_fit(bins, self.family.prior, noise, start=self.start)
+        return whittle_fit(bins, self.family.prior, noise)
 
     def candidates(self, noise: float | None, added: float) -> list[Candidate]:
         bins, prior = self.bins.noisier(added), self.family.prior

@@ -105,15 +105,11 @@ class Sketch(Source):
 
     def _extend(self, draws: int) -> int:
         """Return the number of independent vectors among the first `draws`."""
-        coordinates, space = self._coordinates, self.family.whitening.space
+        coordinates = self._coordinates
         while len(self._drawn) <= draws and self._drawn[-3:] != [len(self._rows)] * 3:  # until the range is used up
             z = coordinates.forward(self._root * coordinates.white(self._rng))
-            before = space.norm(z)
-            for _ in range(2 if self._rows else 0):
-                z = z - self._basis.combine(self._basis.coefficients(z))
-            if (left := space.norm(z)) > max(1e-10, 100 * self.family.operator.precision) * before:
-                self._basis.append(z / left)
-                self._rows.append(coordinates.adjoint(z / left))
+            if (q := self._basis.include(z, max(1e-10, 100 * self.family.operator.precision))) is not None:
+                self._rows.append(coordinates.adjoint(q))
             self._drawn.append(len(self._rows))
         return self._drawn[min(draws, len(self._drawn) - 1)]
 

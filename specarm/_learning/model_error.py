@@ -44,7 +44,8 @@ class PicardPlot:
         gain, strength, count, power = table[:, table[0] >= min(spectrum.least_eps, table[0, 0])]
         rank = (np.cumsum(count) - count / 2).clip(0.5)
         run = np.unique(np.floor(np.log(2 * rank) / math.log(policy.PICARD_RUN)), return_inverse=True)[1]
-        x, strength = (gain / eps).clip(1e-60), (strength / strength.max()).clip(1e-60)
+        best = strength[rank <= max(count @ (gain > eps) / 4, rank[0])].max()  # whitening can lift the weakest modes
+        x, strength = (gain / eps).clip(1e-60), (strength / best).clip(1e-60)
         self.count, power = np.bincount(run, count), power.clip(0) / self.noise
         shown, taken = power / [x, strength], (power - count) * tikhonov(x) ** 2 / [x, strength]
         sums = [x * count, np.sqrt(strength) * count, power, *shown, *taken]
@@ -56,10 +57,11 @@ class PicardPlot:
         numbers = self.parts * np.maximum(modes, 1)
         return chdtri(numbers, tail) / numbers
 
-    def rise(self, beyond_chance: bool) -> Array:
+    def rise(self, strict: bool) -> Array:
         """Return how many times stronger the estimate is in each run than the data show it to be in earlier ones.
 
-        Of the two norms, the lesser factor counts.
+        Of the two norms, the lesser factor counts. It is 0 where there is no breach, or only a harmless one. Be `strict`
+        once the model is known to be wrong; until then, chance and all that may well have been passed are allowed for.
         """
         count, index, rank = self.count, np.arange(len(self.count)), np.append(0, np.cumsum(self.count))
         # What holds most of the frame's power is the scene, if the operator can have passed it.
@@ -70,12 +72,20 @@ class PicardPlot:
         windows = count * ((start[stop] <= index) & (index < stop))
         level = self.shown @ windows.T / windows.sum(axis=1)
         rise = (self.taken[:, None, :] / level[:, :, None].clip(1e-100)).min(axis=0)
-        if beyond_chance:
+        if not strict:
             rise *= self._chance(windows.sum(axis=1), 1 - policy.PICARD_CHANCE)[:, None]
             rise /= self._chance(count, policy.PICARD_CHANCE)
-        restored = np.cumsum(count * self.shown[1] * (1 - self.passed) ** 2)[stop - 1]
-        matters = (index >= stop) & (self.passed < policy.PASSED) & (count * self.taken[1] > policy.HARMLESS * restored)
-        return np.where(matters, rise, 0).max(axis=0, initial=0)
+        weak = self.passed < (policy.PASSED if strict else policy.PASSABLE)
+        rise = np.where((index >= stop) & weak, rise, 0).max(axis=0, initial=0)
+        rise *= rise > (policy.PICARD_MENDED if strict else policy.PICARD_BREACH)
+        peak = np.argmax(self.taken[1] * weak)
+        beyond = self.taken[1][(index > peak) & (self.passed < self.passed[peak] / policy.FOLLOWED) & (self.x > 1)]
+        if not strict and rise.max() < policy.PLAUSIBLE and beyond[:1].sum() > self.taken[1, peak] / policy.FOLLOWED:
+            return rise * 0
+        restored = (count * self.taken[1] * (1 - self.passed).clip(0) ** 2)[: np.argmax(rise > 0)].sum()
+        return rise * (
+            (count * self.taken[1]) @ (rise > 0) > (policy.HARMLESS_STRICT if strict else policy.HARMLESS) * restored
+        )
 
     def leftover(self) -> float:
         """Return the power of the first modes that the fit leaves out, if it is surely more than noise; else 0."""
@@ -126,20 +136,17 @@ def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, breached: 
     stated noise stands unless it leads to a breach.
     """
     floor, plot = fit.added, PicardPlot(fit)
-    stated, louder, rise, breach = plot.noise, 0.0, plot.rise(True), ""
-    doubt = doubt or rise.max() > policy.PICARD_BREACH
-    if fit.noise and doubt and _is_louder(fit, free := seen.fit(None, floor), evenness):
+    stated, louder, breach = plot.noise, 0.0, ""
+    if fit.noise and (doubt or plot.rise(False).any()) and _is_louder(fit, free := seen.fit(None, floor), evenness):
         fit, plot = free, PicardPlot(free)
-        louder, rise = plot.noise, plot.rise(True)
+        louder = plot.noise
     own, loudest = plot.noise - floor, plot.noise * float(plot.power @ plot.count)
-    if breached:
-        rise = plot.rise(False) * policy.PICARD_BREACH / policy.PICARD_MENDED
-    if rise.max() > policy.PICARD_BREACH:
+    if (rise := plot.rise(breached or bool(louder))).any():
         breach = (
             f"the data hold power where the operator passes only {plot.passed[rise.argmax()]:.1g} of what it passes "
             f"best, and as signal that would be over {math.sqrt(rise.max()):.2g} times as strong as coarser detail"
         )
-        while (rise := plot.rise(False)).max() > policy.PICARD_MENDED and plot.noise < loudest:
+        while (rise := plot.rise(True)).any() and plot.noise < loudest:
             raised = plot.noise * max(4, plot.power[rise.argmax()] / policy.PICARD_JUMP)
             plot = PicardPlot(fit := seen.fit(raised, raised - own))
     elif not seen.is_local and (excess := plot.leftover()):

@@ -28,6 +28,8 @@ def noise_colour(
     peaks have the spectrum of a broad one.
     """
     prior, is_image = source.family.prior, sum(n > 1 for n in source.family.operator.dimsd) > 1
+    if not bins.laplacian.any():
+        return None
     point = _broad(bins, prior) if is_image and noise is None else None
     point = point if point and _is_gaussian(source.tapered, y, point) else _narrow(bins, prior)
     if point is None:

@@ -51,10 +51,10 @@ class Search:
         return Filled(family) if isinstance(family, GapFillingFamily) else Probed(family)
 
     def _variation(self, y: Array) -> float:
-        """Return the mean squared mode of the frame `y`, whitened and less its constant part."""
+        """Return the mean squared mode of the frame `y`, whitened and with its constant part nearly taken out."""
         whitening, dot = self.family.whitening, self.family.whitening.space.dot
         z, level = whitening.apply(y), whitening.apply(np.ones_like(y))
-        z = z - level * (dot(level, z) / (dot(level, level) or 1))
+        z = z - level * (policy.LEVEL_REMOVED * dot(level, z) / (dot(level, level) or 1))
         return dot(z, z) / whitening.dof
 
     def run(self, y: Array, noise: float | None, share: float, evenness: float, warm: WarmStart) -> Judgement:

@@ -1,5 +1,6 @@
 """The matrix-free solver for priors given by their precision: preconditioned conjugate gradients on K* K + eps P."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -34,6 +35,7 @@ class ConjugateGradientSolver(IterativeSolver):
     def __init__(self, coordinates: Coordinates, whitening: Whitening, prior: Prior, settings: Settings) -> None:
         super().__init__(whitening, prior, settings)
         self.coordinates = coordinates
+        self._is_unique = False
         self.sketch: list[Array] = []  # K* of orthonormal frames that hold nearly all that the data resolve
         self._preconditioned: tuple[float, Callable[[Array], Array] | None] = (math.nan, None)
 
@@ -48,13 +50,43 @@ class ConjugateGradientSolver(IterativeSolver):
             return precision
         if not self.prior._penalty:
             return self.operator.domain.xp.ones(basis.modes)
+        self._require_seen(self._free_polynomials())
         rng, P = np.random.default_rng(0), self.prior._penalty
         rows = [squared(basis.forward(P._matvec(basis.inverse(P.domain.signs(rng, False))))) for _ in range(2)]
         return locally_averaged(np.sqrt(sum(rows) / 2), basis.dims)
 
+    def _free_polynomials(self) -> list[Array]:
+        """Return an orthonormal basis of the quadratics that the penalty leaves free, as those of differences do."""
+        space, basis = self.operator.domain, KrylovBasis(self.operator.domain)
+        axes = [1.0, *np.indices((space.size,) if space.scattered else self.operator.dims).reshape(-1, space.size)]
+        vectors = []
+        for a, b in itertools.combinations_with_replacement(axes, 2):
+            if (q := basis.include(space.part(np.ones(space.size) * a * b), 1e-10)) is not None:
+                vectors.append(q)
+        images, noise = [self.penalty(q) for q in vectors], space.signs(np.random.default_rng(0), False)
+        values, mixes = np.linalg.eigh([[space.dot(q, image) for image in images] for q in vectors])
+        free = values < 10 * np.finfo(float).eps * space.dot(noise, self.penalty(noise)) / space.size
+        return [basis.combine(mix) for mix in mixes.T[free]]
+
+    def _require_unique(self, eps: float) -> None:
+        """Raise if B has any null space: what a solve cannot recover of a random vector lies there."""
+        if self._is_unique or not self.prior._penalty:
+            return
+        space = self.coordinates.space
+        lost = self.coordinates.white(np.random.default_rng(0))
+        for _ in range(2):
+            lost = lost - self.solve(self._normal(lost, eps), eps, self.rtol, sound=lambda *_: True)
+            if (left := space.norm(lost)) < 0.01:
+                break
+        else:
+            self._require_seen([lost / left])
+        self._is_unique = True
+
     def _require_seen(self, free: list[Array]) -> None:
         """Raise unless the data see all combinations of these orthonormal, unpenalised working vectors."""
         images, space = [self.coordinates.forward(c) for c in free], self.whitening.space
+        if not images:
+            return
         strength = np.linalg.eigvalsh([[space.dot(a, b) for a in images] for b in images])
         largest = max(space.comm.exchange(float(self.coordinates.symbol.max()), "the operator's norm"))
         require_seen(strength, largest, self.operator)
@@ -92,8 +124,9 @@ class ConjugateGradientSolver(IterativeSolver):
             return lambda r: diagonal * r
         # Woodbury's formula takes the strips past the frame out of the spectral model.
         gaps, phase = self._strips, np.exp(1j * np.angle(coordinates.values))
-        coupling = phase * np.sqrt(coordinates.symbol) * inverse
-        fill = gaps.preconditioner(eps * self.precision * inverse)
+        colour = 1.0 if coordinates.colour is None else coordinates.colour
+        coupling = phase * np.sqrt(coordinates.symbol / colour) * inverse
+        fill = gaps.preconditioner(eps * self.precision * inverse / colour)
 
         def apply(r: Array) -> Array:
             filled = gaps.coefficients(fill(gaps.values(coupling * coordinates.unfold(r))))
@@ -233,6 +266,7 @@ class ConjugateGradientSolver(IterativeSolver):
         return from_nodes((data_gain, power), probes, self, eps / 1e3)
 
     def covariance(self, w: Array, eps: float) -> Array:
+        self._require_unique(eps)
         return self.coordinates.to_unknown(self.solve(self.coordinates.from_unknown(w), eps, self.rtol))
 
     def rough_variance(self, eps: float) -> float:
@@ -242,6 +276,7 @@ class ConjugateGradientSolver(IterativeSolver):
         return float(np.average(1 / (coordinates.symbol + eps * self.precision), weights=coordinates.basis.counts))
 
     def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
+        self._require_unique(eps)
         coordinates = self.coordinates
         rhs, white = coordinates.adjoint(self.whitening.space.normal(rng, self.is_complex)), coordinates.white(rng)
         if self.prior._penalty:

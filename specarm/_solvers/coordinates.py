@@ -6,9 +6,10 @@ import numpy as np
 
 from specarm import _policy as policy
 from specarm._backend.kernels import floats
+from specarm._least_squares.noise_spectrum import NoiseSpectrum
 from specarm._least_squares.whitening import Whitening
 from specarm._operators.arrays import squared
-from specarm._operators.bases import Basis, Cosine, Identity
+from specarm._operators.bases import Basis, Cosine, Identity, Transform
 from specarm._operators.grid import Grid
 from specarm._solvers.shared_basis import own_svd
 from specarm._types import Array
@@ -104,13 +105,20 @@ class Coordinates:
         return self.basis if known else Cosine(self._operator.dims, self.space.xp)
 
     @cached_property
+    def colour(self) -> Array:
+        """The noise's variance on each mode of a diagonal operator, nearly: 1 if it is white; None if not known."""
+        correlation, left = self._whitening.correlation, self._left
+        is_known = isinstance(correlation, NoiseSpectrum) and isinstance(left, Transform)
+        return correlation.power(left) if is_known else 1.0 if correlation is None else None  # type: ignore
+
+    @cached_property
     def symbol(self) -> Array:
         """The diagonal of K* K in the basis `frequencies`, roughly: the nearest spectral model, (modes,)."""
         whitening = self._whitening
-        if self.values is not None and whitening.correlation is None:
+        if self.values is not None and self.colour is not None:
             if whitening.weights is None or isinstance(self._left, Identity):
-                return squared(self.values) * (1 if whitening.weights is None else whitening.weights**2)
-            return squared(self.values) * float(np.mean(whitening.weights**2))
+                return squared(self.values) / self.colour * (1 if whitening.weights is None else whitening.weights**2)
+            return squared(self.values) / self.colour * float(np.mean(whitening.weights**2))
         rng, total = np.random.default_rng(0), 0.0
         for _ in range(policy.SYMBOL_PROBES):
             c = self.adjoint(whitening.space.signs(rng, self._complex))

@@ -4,6 +4,9 @@ from typing import Any
 
 from specarm._backend.arrays import is_lazy
 from specarm._checks import one_of, positive
+from specarm import _policy as policy
+from specarm._errors import ConvergenceError
+from specarm._krylov.settings import MAXITER
 from specarm._filters import FILTERS
 from specarm._learning.alpha_rules import rule_name
 from specarm._learning.choice import at_alpha, by_rule
@@ -104,14 +107,23 @@ class NonStationaryARM(StreamFilter):
         if latest is not None and key == (self.count, alpha, method):
             return latest
         self._latest = None, None
-        problem, warm = self.model.least_squares(self._statistics), dict(self._warm)
-        search = self.model.search_for(problem.whitening)
-        choice = (
-            by_rule(search, problem, alpha, chosen, warm)
-            if isinstance(alpha, str)
-            else at_alpha(search, problem, alpha, warm)
-        )
-        unknown = choice.best.solver.mean(choice.best.data, choice.best.eps, chosen)
+        problem = self.model.least_squares(self._statistics)
+        search, named = self.model.search_for(problem.whitening), isinstance(alpha, str)
+        # An alpha that was chosen for the user can be chosen again, unless the user has limited the steps.
+        retries = policy.RETRIES if named and search.family.least_noise and self.model.settings.maxiter == MAXITER else ()
+        for caution in (1, *retries):
+            warm = dict(self._warm) if caution == 1 else {}
+            try:
+                choice = (
+                    by_rule(search, problem, alpha, chosen, warm, caution)
+                    if isinstance(alpha, str)
+                    else at_alpha(search, problem, alpha, warm)
+                )
+                unknown = choice.best.solver.mean(choice.best.data, choice.best.eps, chosen)
+                break
+            except ConvergenceError:
+                if caution == (1, *retries)[-1]:
+                    raise
         if problem.origin is not None:
             unknown += problem.origin
         estimate = Estimate(self.model, problem, choice, chosen, unknown, None if isinstance(alpha, str) else alpha)
