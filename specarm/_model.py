@@ -15,7 +15,14 @@ from specarm._krylov.settings import MAXITER, Settings
 from specarm._learning.search import Search
 from specarm._least_squares.problem import LeastSquares
 from specarm._least_squares.whitening import Whitened, Whitening
-from specarm._model_parts import checked_baseline, checked_mask, checked_mean, has_stray_offset, require_variation, rms_diagonal
+from specarm._model_parts import (
+    checked_baseline,
+    checked_mask,
+    checked_mean,
+    has_stray_offset,
+    require_variation,
+    rms_diagonal,
+)
 from specarm._operators import Diagonal, Operator, as_operator
 from specarm._operators.symmetric import acting_on, as_symmetric
 from specarm._solvers.choose import ENGINES, require_dense

@@ -126,9 +126,12 @@ class NoiseFromRepeats:
 
     def allow_for_offset(self, ones: Array) -> None:
         """Fit the frame's mean level as a baseline, the column `ones` (m, 1), and say so."""
-        self.whitening, self._offset = replace(self.whitening, baseline=ones), (
-            "The model does not fit: the frames have a mean level that the operator cannot have passed. It was fitted "
-            "as a constant baseline. Subtract the dark level, or give baseline=.",
+        self.whitening, self._offset = (
+            replace(self.whitening, baseline=ones),
+            (
+                "The model does not fit: the frames have a mean level that the operator cannot have passed. It was fitted "
+                "as a constant baseline. Subtract the dark level, or give baseline=.",
+            ),
         )
 
     @cached_property

@@ -98,13 +98,17 @@ def _findings(result: Judgement, noise: float | None, coloured: bool) -> list[st
     return found
 
 
-def by_rule(search: Search, problem: LeastSquares, rule: str, method: Filter, warm: WarmStart, caution: float = 1) -> Choice:
+def by_rule(
+    search: Search, problem: LeastSquares, rule: str, method: Filter, warm: WarmStart, caution: float = 1
+) -> Choice:
     """Let the evidence choose the prior's shape, and `rule` its scale. `caution` raises the solver's least noise."""
     family, known = search.family, problem.noise
     noise = known.level and problem.variance(known.level) * known.checks.inflation + known.rounding
     size = max(problem.whitening.operator.codomain.norm(problem.centred), math.sqrt(noise or 0))
     if not (1e-110 < size < 1e110 and noise != 0):
-        raise ValueError("the data or their noise lie beyond 1e-110 to 1e110, too far to be squared; change their units")
+        raise ValueError(
+            "the data or their noise lie beyond 1e-110 to 1e110, too far to be squared; change their units"
+        )
     share = caution * family.least_noise * (policy.LEAST_IF_GIVEN if known.is_given else 1)
     result = search.run(problem.centred, noise, share, known.evenness, warm)
     fit, best = result.fit, result.fit.posterior

@@ -44,13 +44,13 @@ class PicardPlot:
         gain, strength, count, power = table[:, table[0] >= min(spectrum.least_eps, table[0, 0])]
         rank = (np.cumsum(count) - count / 2).clip(0.5)
         run = np.unique(np.floor(np.log(2 * rank) / math.log(policy.PICARD_RUN)), return_inverse=True)[1]
-        best = strength[rank <= max(count @ (gain > eps) / 4, rank[0])].max()  # whitening can lift the weakest modes
-        x, strength = (gain / eps).clip(1e-60), (strength / best).clip(1e-60)
+        x, strength = (gain / eps).clip(1e-60), (strength / strength.max()).clip(1e-60)
+        passed = np.sqrt(strength / np.maximum.accumulate(strength))  # whitening can lift later modes above the first
         self.count, power = np.bincount(run, count), power.clip(0) / self.noise
         shown, taken = power / [x, strength], (power - count) * tikhonov(x) ** 2 / [x, strength]
-        sums = [x * count, np.sqrt(strength) * count, power, *shown, *taken]
+        sums = [x * count, passed * count, power, x / strength * count, *shown, *taken]
         means = np.array([np.bincount(run, amounts) for amounts in sums]) / self.count
-        (self.x, self.passed, self.power), self.shown, self.taken = means[:3], means[3:5], means[5:]
+        (self.x, self.passed, self.power, self._prior), self.shown, self.taken = means[:4], means[4:6], means[6:]
 
     def _chance(self, modes: Array, tail: float) -> Array:
         """Return the mean power that so many modes of variance 1 exceed with the probability `tail`."""
@@ -82,17 +82,18 @@ class PicardPlot:
         beyond = self.taken[1][(index > peak) & (self.passed < self.passed[peak] / policy.FOLLOWED) & (self.x > 1)]
         if not strict and rise.max() < policy.PLAUSIBLE and beyond[:1].sum() > self.taken[1, peak] / policy.FOLLOWED:
             return rise * 0
-        restored = (count * self.taken[1] * (1 - self.passed).clip(0) ** 2)[: np.argmax(rise > 0)].sum()
-        return rise * (
-            (count * self.taken[1]) @ (rise > 0) > (policy.HARMLESS_STRICT if strict else policy.HARMLESS) * restored
-        )
+        # A breach is harmless beside the error that the blur itself leaves in the frame.
+        sound = (rise == 0) & ((index < np.argmax(rise > 0)) | (self.passed > policy.PASSABLE))
+        blurred = (count * self.shown[1] * np.minimum(self.x, 1) * (1 - self.passed).clip(0) ** 2) @ sound
+        harm = (count * self.taken[1]) @ (rise > 0)
+        return rise * (harm > (policy.HARMLESS_STRICT if strict else policy.HARMLESS) * blurred)
 
     def leftover(self) -> float:
         """Return the power of the first modes that the fit leaves out, if it is surely more than noise; else 0."""
         rank, out = np.cumsum(self.count), self.x < policy.LEFT_OUT
         near = self.count * (out & (rank <= policy.PICARD_WINDOW * rank[out.argmax()]))
         power = float(near @ self.power / (near.sum() or 1))
-        return power if power > policy.LEFTOVER * self._chance(near.sum(), policy.FALSE_ALARM) else 0.0
+        return power if power > max(policy.LEFTOVER, self._chance(near.sum(), policy.FALSE_ALARM)) else 0.0
 
     def relaxation(self, least: float) -> float:
         """Return the factor on the noise, and on eps, that gives the least expected error under the fitted prior.
@@ -102,9 +103,12 @@ class PicardPlot:
         """
         least = max(least / self.noise, self.x[-1])
         misfit = np.where(self.x > policy.TRUSTED, 1, np.maximum(self.power - self.x, least))
+        passed = self.passed > policy.PASSED  # what exceeds the prior there is the scene
+        misfit[passed] = np.minimum(misfit[passed], misfit[~passed].max(initial=least))
+        signal = np.where(passed, np.maximum(self.power - misfit, self.x), self.x)
         factors = 0.5 ** np.arange(1 + max(int(-math.log2(least)), 0))
         x = self.x / factors[:, None]
-        risk = (tikhonov.remainder(x) ** 2 * self.x + tikhonov(x) ** 2 * misfit) @ (self.count / self.passed**2)
+        risk = (tikhonov.remainder(x) ** 2 * signal + tikhonov(x) ** 2 * misfit) @ (self.count * self._prior / self.x)
         return float(factors[np.argmax(risk <= policy.RELAXED * risk.min())])
 
 
@@ -146,8 +150,8 @@ def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, breached: 
             f"the data hold power where the operator passes only {plot.passed[rise.argmax()]:.1g} of what it passes "
             f"best, and as signal that would be over {math.sqrt(rise.max()):.2g} times as strong as coarser detail"
         )
-        while (rise := plot.rise(True)).any() and plot.noise < loudest:
-            raised = plot.noise * max(4, plot.power[rise.argmax()] / policy.PICARD_JUMP)
+        while plot.rise(True).any() and plot.noise < loudest:
+            raised = 4 * plot.noise
             plot = PicardPlot(fit := seen.fit(raised, raised - own))
     elif not seen.is_local and (excess := plot.leftover()):
         breach = f"the residual holds a pattern {math.sqrt(excess):.3g} times as strong as the noise"

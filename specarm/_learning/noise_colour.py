@@ -52,15 +52,17 @@ def _damping(bins: BinnedSpectrum) -> Array:
     return -np.log((bins.strength / bins.strength.max()).clip(1e-8))
 
 
-def _off_trend(bins: BinnedSpectrum, values: Array, weights: Array) -> Array:
-    """Return what a smooth function of frequency leaves of `values` (k,), scaled so that its norm is a weighted rms."""
-    root = np.sqrt(weights / weights.sum())
-    smooth, values = np.vander(bins.laplacian, 4) * root[:, None], values * root
-    return values - smooth @ np.linalg.lstsq(smooth, values, rcond=None)[0]
-
-
 def _has_dips(bins: BinnedSpectrum) -> bool:
-    return float(np.linalg.norm(_off_trend(bins, _damping(bins), bins.count))) > policy.DIPS
+    """Say whether the operator's damping lies far from any smooth function of frequency."""
+    root = np.sqrt(bins.count / bins.count.sum())
+    smooth, damping = np.vander(bins.laplacian, 4) * root[:, None], _damping(bins) * root
+    return bool(np.linalg.norm(damping - smooth @ np.linalg.lstsq(smooth, damping, rcond=None)[0]) > policy.DIPS)
+
+
+def _fills_dips(bins: BinnedSpectrum, point: Hyperparameters, plain: Hyperparameters, beta: float = 0.0) -> bool:
+    """Say whether the noise of `point` gains more evidence in the operator's dips than a quirk of the scene could."""
+    quirks = max(policy.QUIRKS, policy.QUIRKS2 * beta**2) * bins.parts * bins.count.sum()
+    return point.score - plain.score > quirks and _has_dips(bins)
 
 
 def _broad(bins: BinnedSpectrum, prior: Prior) -> Hyperparameters | None:
@@ -86,12 +88,7 @@ def _broad(bins: BinnedSpectrum, prior: Prior) -> Hyperparameters | None:
             continue
         colour = Diffused(point.beta, point.white).at(bins.laplacian)
         shown = bins.count * (colour - point.white) / (colour + bins.signal(point))
-        if not shown.any():
-            continue
-        dips, power = (_off_trend(bins, v, shown) for v in (-damping, np.log(dull.power / bins.count.clip(1e-300))))
-        if point.beta * (shown @ rate) < policy.GENTLER * (shown @ damping) or dips @ dips > max(
-            1, dips @ power / policy.FOLLOWS_DIPS
-        ):
+        if point.beta * (shown @ rate) < policy.GENTLER * (shown @ damping) or _fills_dips(bins, point, plain):
             return point
     return None
 
@@ -118,11 +115,8 @@ def _narrow(bins: BinnedSpectrum, prior: Prior) -> Hyperparameters | None:
     steepest = policy.GENTLER_IF_NARROW * float(_damping(bins) @ bins.count) / float(bins.laplacian @ bins.count)
 
     def is_noise(point: Hyperparameters) -> bool:
-        gained, quirks = (
-            point.score - plain.score,
-            max(0.05, policy.QUIRKS * point.beta**2) * bins.parts * bins.count.sum(),
-        )
-        return gained > _decisive(bins) and (point.beta < steepest or (gained > quirks and _has_dips(bins)))
+        gentle = point.beta < steepest
+        return point.score - plain.score > _decisive(bins) and (gentle or _fills_dips(bins, point, plain, point.beta))
 
     starts = plain, replace(plain, order=2.0, beta=steepest / 2, noise=plain.noise * 3)
     fits = [whittle_fit(bins, prior, None, colour=1, start=start) for start in starts]

@@ -110,7 +110,9 @@ class NonStationaryARM(StreamFilter):
         problem = self.model.least_squares(self._statistics)
         search, named = self.model.search_for(problem.whitening), isinstance(alpha, str)
         # An alpha that was chosen for the user can be chosen again, unless the user has limited the steps.
-        retries = policy.RETRIES if named and search.family.least_noise and self.model.settings.maxiter == MAXITER else ()
+        retries = (
+            policy.RETRIES if named and search.family.least_noise and self.model.settings.maxiter == MAXITER else ()
+        )
         for caution in (1, *retries):
             warm = dict(self._warm) if caution == 1 else {}
             try:
