@@ -7,9 +7,9 @@ import importlib
 from types import ModuleType
 
 from specarm import noise, priors
-from specarm._backend.threads import get_threads, set_threads
+from specarm._backend import get_threads, set_threads
 from specarm._errors import ConvergenceError, ModelWarning
-from specarm._learning.alpha_rules import RULES, Curve
+from specarm._learning import RULES, Curve
 from specarm._model import Model
 from specarm._operators import (
     SVD,

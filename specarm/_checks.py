@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from specarm._types import Array
-
 
 def positive(value: object, name: str, *, zero: bool = False, infinite: bool = False) -> float:
     """Return `value` as a float if it is a real number above 0; `zero` and `infinite` admit those ends."""
@@ -30,7 +28,7 @@ def whole(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
     return int(value)
 
 
-def flat_on_grid(array: Array, grid: tuple[int, ...], name: str) -> Array:
+def flat_on_grid(array: Any, grid: tuple[int, ...], name: str) -> Any:
     """Return `array` flattened, if it has the shape `grid` or is flat already."""
     if array.shape not in (grid, (math.prod(grid),)):
         raise ValueError(f"{name} has shape {array.shape}, but must have shape {grid} or be flat with as many entries")

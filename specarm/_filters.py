@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from specarm._backend.arrays import host, xp_of
-from specarm._types import Array
+from specarm._backend import Array, host, xp_of
 
 
 def bounded(x: Array) -> Array:

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from specarm._accumulate.noise_from_repeats import NoiseFromRepeats
-from specarm._accumulate.statistics import Statistics
-from specarm._backend.arrays import frozen, host
+from specarm._accumulate import NoiseFromRepeats, Statistics
+from specarm._backend import Array, frozen, host
 from specarm._checks import flat_on_grid, one_of, positive, whole
-from specarm._krylov.settings import MAXITER, Settings
-from specarm._learning.search import Search
-from specarm._least_squares.problem import LeastSquares
-from specarm._least_squares.whitening import Whitened, Whitening
+from specarm._krylov import MAXITER, Settings
+from specarm._learning import Search
+from specarm._least_squares import LeastSquares, Whitened, Whitening
 from specarm._model_parts import (
     checked_baseline,
     checked_mask,
@@ -23,10 +21,8 @@ from specarm._model_parts import (
     require_variation,
     rms_diagonal,
 )
-from specarm._operators import Diagonal, Operator, as_operator
-from specarm._operators.symmetric import acting_on, as_symmetric
-from specarm._solvers.choose import ENGINES, require_dense
-from specarm._types import Array
+from specarm._operators import Diagonal, Operator, acting_on, as_operator, as_symmetric
+from specarm._solvers import ENGINES, require_dense
 from specarm.noise import Stationary
 from specarm.priors import Prior, Smoothness
 

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._checks import flat_on_grid
-from specarm._least_squares.problem import ASK_FOR_NOISE
-from specarm._least_squares.whitening import Whitening
-from specarm._operators import Operator
-from specarm._operators.arrays import as_numbers
-from specarm._types import Array
+from specarm._least_squares import ASK_FOR_NOISE, Whitening
+from specarm._operators import Operator, as_numbers
 
 
 def checked_mean(mean: Array, A: Operator) -> Array:
@@ -72,7 +70,7 @@ def has_stray_offset(A: Operator, frame: Array, whitening: Whitening) -> bool:
     if not abs(level) * count > policy.STRAY_OFFSET * space.norm(rest) > 0:
         return False
     level_gain, gain = (A.domain.norm(A._rmatvec(part)) / space.norm(part) for part in (seen, rest))
-    return level_gain < policy.PASSED * gain
+    return level_gain < policy.PASSED[1] * gain
 
 
 def rms_diagonal(covariance: Operator) -> Any:

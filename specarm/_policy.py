@@ -1,65 +1,103 @@
-"""Every threshold that changes an answer, each with its reason. Sizes that only cost time stand beside their code."""
+"""Every threshold that changes an answer, each with its reason.
 
-DENSE_BLUR, DENSE_LEARNED_IMAGE, DENSE_STORED, DENSE_OTHER = 400, 640, 2580, 1024
-LEAST_NOISE = 1e-6
-LEAST_IF_GIVEN, RETRIES = 1e-2, (1e2, 1e4)
-LEAST_NOISE_IF_WIDE, WIDE = 1e-3, 0.8
-UNSEEN = 1e-14
-LISTED_MODES = 4096
-SYMBOL_PROBES = 6
-QUADRATURE_STEPS = 24
-DRAW_ERROR, DRAW_RTOL = 0.1, 1e-2
-PROBED_MODES, MOST_PROBES = 800, 16
-EXACT_UP_TO = 128
-SPECTRUM_REACH = 30
-SHARP, EPS_NODES, LEVEL = 1 / 0.3**2, 7, 0.5
-NOISE_HIDDEN, HIDDEN_LOUDER = 0.9, 4
-ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
-STILL_OPEN, CAUTION, NEGLIGIBLE, ROUGHNESS_COST, MARGIN, LENGTH_RATIO = 4.0, 0.25, 3e-3, 10, 0.5, 2.5
-WHOLE_LATTICE, LATTICE_UP_TO = 256, 1024
-SKETCH_RANKS, SKETCH_ENTRIES, SKETCH_EXCESS = (64, 128, 256), 1 << 25, 3
-TAPER, TAPER_LEAK, EDGES_MATTER_BELOW = 48, 1e-4, 600
-FILLING_RTOL, FILLING_SETTLED, FILLING_ROUNDS = 1e-3, 1e-3, 12
-PROBE_RTOL, DATA_RTOL, ROUGH_STEPS, NOISE_STEP, LONGEST_STEP, PROBING_SETTLED, PROBING_ROUNDS = (
-    5e-2,
-    3e-3,
-    60,
-    0.3,
-    1e3,
-    0.15,
-    25,
-)
-LOUDER, DAMPED, LEFT_OUT, LEFTOVER, FALSE_ALARM = 1.3, 3, 0.1, 2, 1e-6
+Not here: guards against rounding, sizes that only cost time or memory, and the periodic drift's own checks.
+"""
 
+# Reading the repeats
+FALSE_ALARM = 1e-6  # the chance, for each test, that clean data are taken for something else
+SIGMAS = 5  # the same for a test whose statistic is nearly normal
+OVERLAP = 0.5  # frames that share fewer of their entries are separate measurements, not repeats to compare
+LEAST_VARIANCE = 0.02  # of the average, for one entry; a few quiet entries must not outweigh the frame
+COLOUR_MATTERS = 1.4  # a band whose noise is nearer to white than this factor hardly moves the estimate
+GROWTH_MATTERS = 1.3  # the same for the range of a variance that grows with the signal
+PLACE_MATTERS = 0.1  # the same for the mean squared logarithm of a variance that differs with place
+POOLED_REPEATS = 40  # behind a local variance, for weights within a quarter
+COUNTS_TO_WEIGH = 100  # among an entry's neighbours; weights from fewer counts bias the estimate
+RARE_COUNTS = 0.05  # where more entries than this never vary, the scatter shows only where counts happened to fall
+CORRELATION_MATTERS = 0.05  # from frame to frame; less changes the error bars by under 5%
+DRIFT_MATTERS = 1.5  # times the largest trend that chance gives, since few entries may carry the noise
+OUTLIER = 2.0  # times a typical frame's scatter; a quieter frame does little harm, however many entries prove it
+FEW_PATTERNS = 30  # independent numbers in all the repeats' noise; fewer leave its level uncertain by a quarter
+DITHERED = 0.5  # squared steps; noise of this variance leaves rounding a bias below 1e-4 steps
+ROUNDING_MATTERS = 0.1  # of the mean frame's variance
 
-DECISIVE, PER_MODE = 8, 1e-3
+# Reading the operator
+PASSES_A_LEVEL = 0.1  # a PSF whose sum is a smaller share of its weight is a band-pass, and hides the scene's level
+STRAY_OFFSET = 3  # standard errors of a mean level; a band-pass leaves less than one
+OFF_CENTRE = 2  # rms widths from the assumed centre; skewed PSFs, such as coma, stay below
 
+# Choosing a solver: the side of the largest square problem that is factorised, from benchmarks/engines.py
+DENSE_STORED = 2580  # a stored matrix under a prior of fixed shape
+DENSE_OTHER = 1024  # any other operator, or a learned prior on a line, which costs an SVD for each shape
+DENSE_LEARNED_IMAGE = 640  # a learned prior on an image or a volume, where iterations are quicker
+DENSE_BLUR = 400  # a blur whose gaps can be filled, which is quicker still
 
-def decisive(n):
-    return DECISIVE + PER_MODE * n
+# Solving
+UNSEEN = 1e-14  # of the largest s^2; the null space of a penalty is known no better than this
+LEAST_NOISE = 1e-6  # of the frame's rms variation; far below it, conjugate gradients stall
+LEVEL_REMOVED = 1 - 1e-4  # from that variation, so that a constant frame has some too
+WIDE, LEAST_NOISE_IF_WIDE = 0.8, 1e-3  # with fewer data for each unknown, a solve takes about 10 steps over the noise
+LEAST_IF_GIVEN = 1e-2  # the factor on both for a noise that the user gave, and can vouch for
+RETRIES = (1e2, 1e4)  # further factors on them, if a solve fails all the same
+PADDING = {1: 256, 2: 32, 3: 12}  # by the number of axes, so that a periodic prior barely ties the scene's two ends
+SYMBOL_PROBES = 6  # with their neighbours' average, these give K* K's diagonal well enough to precondition
+EXACT_UP_TO = 128  # entries, for which unit vectors cost no more than random probes
+PROBED_MODES, MOST_PROBES = 800, 16  # resolved modes in all probes together, for a dimension within 5%
+TRACE_RTOL, TRACE_PROBES, DEFLATED = 0.005, 100, 40  # a reported dimension; a small one has its top directions summed
+QUADRATURE_STEPS, SPECTRUM_REACH = 24, 30  # a matrix-free spectrum holds to this factor below the eps it was taken at
+LISTED_MODES = 4096  # more are merged into bands, within which gains differ by a quarter
+DRAW_RTOL, DRAW_ERROR = 1e-2, 0.1  # a draw's relative error, and its squared error under B: both far below its scatter
+BAR_RTOL, MOST_DRAWS = 0.03, 96  # sampled error bars; a user cannot tell a smaller error
 
+# The prior's shape
+ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)  # higher ones fit no better, and ruin the conditioning
+LENGTH_RATIO = 2.5  # between lengths of the lattice; the evidence hardly tells nearer ones apart
+ROUGHNESS_COST = 10  # in log evidence, for a white unknown: a grid is usually fine enough that neighbours are alike
+MARGIN = 0.5  # of a line's length, by which its prior goes on past each end, so that it need not be flat there
+LATTICE_UP_TO = 1024  # unknowns on a shared basis, up to which the evidence may be too flat for a continuous fit
+WHOLE_LATTICE = 256  # modes, up to which every shape is factorised, and not only those near the best
+SKETCH_RANKS, SKETCH_ENTRIES = (64, 128, 256), 1 << 25  # probes are too noisy where fewer modes are resolved
+SKETCH_EXCESS = 3  # a sketch holds the signal if it has this many vectors for each resolved mode
+TAPER = 48  # entries at each edge; a wider taper costs more modes than it stops leaking
+EDGES_MATTER_BELOW = 600  # the edges of a frame of side n raise the fitted order by about 10 / n
+NOISE_LIFT = 0.2  # times the root of the modes: so many are in doubt at the edges, and count for more noise
+FILLING_ROUNDS, FILLING_RTOL, FILLING_SETTLED = 12, 1e-3, 1e-3  # the last is log evidence for each entry
+PROBING_ROUNDS, PROBING_SETTLED = 25, 0.15  # an rms change in the log penalty that moves the error by under 1%
+LONGEST_STEP = 7  # in that logarithm; a longer one overshoots to where rough solves say little
+PROBE_RTOL, DATA_RTOL, ROUGH_STEPS = 5e-2, 3e-3, 60  # rough solves do, since the next round goes on from them
 
-PICARD_RUN, PICARD_WINDOW, PICARD_MODES, PICARD_CHANCE = 1.26, 2.5, 4, 1e-2
-PICARD_BREACH, PICARD_MENDED, PICARD_JUMP = 3, 1.5, 16
-PASSED, PASSABLE = 0.5, 0.2
-TRUSTED, RELAXED = 4, 1.1
-MOST_POSTERIORS, DISAGREEMENT = 5, 4
-SMOOTHEST_NOISE = (5.0, 60.0)
-DITHERED, ROUNDING, OVERLAP, OFF_CENTRE, PASSES_A_LEVEL = 0.5, 0.1, 0.75, 2, 0.1
-HARMLESS, HARMLESS_STRICT = 0.5, 0.1
-(
-    DIPS,
-    BAND_PASS,
-    COLOUR_DEPTH,
-    BROAD_START,
-    NARROW,
-    EXPLAINED,
-    GENTLER,
-    FOLLOWS_DIPS,
-    KURTOSIS,
-    GENTLER_IF_NARROW,
-    QUIRKS,
-) = 1.2, 2.3, 1e-4, 4.0, 0.5, 0.5, 0.8, 0.25, 1.5, 0.6, 0.05
-QUIRKS2 = 0.03
-FOLLOWED, PLAUSIBLE = 6, 30
-LEVEL_REMOVED, STRAY_OFFSET = 1 - 1e-4, 3
+# Alpha and the error bars
+LEVEL = 0.5  # log evidence within which an end of alpha's range is as good as the best: one standard deviation
+SHARP = 1 / 0.3**2  # information on log alpha past which its peak is too narrow to average over
+STILL_OPEN, NEGLIGIBLE = 4.0, 3e-3  # the log evidence within which other shapes are tried, and the least weight kept
+CAUTION = 0.25  # the power of a shape's prior weight in error bars, so that a rough truth stays within them
+EPS_NODES, MOST_POSTERIORS = 7, 5  # values of alpha for each shape; posteriors in all, where each costs its own solves
+HIDDEN_LOUDER = 4  # if the weakest modes could hold so much more noise than was fitted, the bars allow for that too
+DISAGREEMENT = 4  # between two rules' numbers of resolved modes; sound rules differ by up to 3 on real images
+ROBUST_GCV = 0.1  # the weight of plain GCV; Lukas (2006) advises 0.1 to 0.3
+COARSER = 10.0  # local detail, which scales the bars of photon counts, is what this multiple of alpha removes
+SETTLING, PRIOR_DRIFT = 0.3, 0.7  # how a fitted prior settles and moves with more data, from benchmarks/forecasts.py
+
+# Louder or smoothed noise, from the mean frame
+DECISIVE, DECISIVE_PER_MODE = 8, 1e-3  # log evidence that overrules the simpler noise; real scenes gain some by chance
+LOUDER = 1.3  # a smaller rise in the variance is within the error of rough solves
+SMOOTHEST_NOISE = (5.0, 60.0)  # beta without and with a white part; without, the finest modes must keep some noise
+NARROW = 0.5  # beta below which the search for a narrow colour suffices
+COLOUR_DEPTH = 1e-4  # of its peak, down to which a Gaussian filter is a fair model of a broad colour
+GENTLER, GENTLER_IF_NARROW = 0.8, 0.6  # noise falls at most so fast beside the blur; blurred texture gives 0.85 to 1.1
+DIPS = 1.2  # the rms log gain off its trend: mild, round blurs lie below, and discs, boxes and streaks above
+QUIRKS = 0.05  # log evidence for each mode that noise must gain in those dips; photographs gain less
+EXPLAINED = 0.5  # of the lack of fit; a grating also gains from a bump of noise, but most of its misfit remains
+KURTOSIS = 1.5  # over a Gaussian's; separate objects exceed it over the frame, and gratings over the modes
+BAND_PASS = 2.3  # the log damping of a constant, past which a smooth background looks like broad noise
+
+# Model error. Each pair is for a model that is still trusted, and for one that is known to be wrong.
+PASSED = (0.2, 0.5)  # of the best gain; a pattern that is passed better is as likely a test chart as a fringe
+RISE = (3, 1.5)  # in the unknown's power for each mode; those of real scenes wander by less
+HARMLESS = (0.5, 0.1)  # the breach's energy over that of the frame's own blur; a smaller one leaves a net gain
+PICARD_RUN, PICARD_WINDOW, PICARD_MODES = 1.26, 2.5, 4  # ratios of rank in a run and in its reference; its least size
+PICARD_CHANCE = 1e-2  # for each of the two; the factor RISE comes on top
+FOLLOWED, PLAUSIBLE = 6, 30  # a rise below 30 that holds within 6 over a sixfold fall of the gain has been passed
+LEFT_OUT, LEFTOVER = 0.1, 2  # modes below this signal-to-noise ratio hold a pattern if they have twice the noise
+TRUSTED = 4  # the signal-to-noise ratio above which a mode's excess over the prior is chance, and not misfit
+RELAXED = 1.1  # a raised noise is lowered only while that cuts the expected squared error by more than this factor

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from specarm._backend import Array
 from specarm._checks import positive, whole
-from specarm._least_squares.noise_spectrum import NoiseSpectrum, along_axes
-from specarm._operators.arrays import as_numbers
-from specarm._types import Array
+from specarm._least_squares import NoiseSpectrum, along_axes
+from specarm._operators import as_numbers
 
 __all__ = ["Stationary"]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from specarm._types import Array
+from specarm._backend import Array
 
 if TYPE_CHECKING:
     from specarm._model import Model

@@ -6,17 +6,22 @@ Every prior takes `mean`: a number, or an array on the unknown's grid, in the un
 import copy
 from typing import Any
 
-from specarm._backend.arrays import is_distributed, xp_of
+from specarm._backend import Array, Movable, is_distributed, xp_of
 from specarm._backend.kernels import shifted_power
-from specarm._backend.space import Movable
 from specarm._checks import positive, whole
-from specarm._operators import Operator
-from specarm._operators.arrays import as_numbers
-from specarm._operators.bases import Basis
-from specarm._operators.grid import Grid
-from specarm._operators.svd import thin_svd, without_rounding
-from specarm._operators.symmetric import Factor, acting_on, as_symmetric, eigenpairs, semi_definite
-from specarm._types import Array
+from specarm._operators import (
+    Basis,
+    Factor,
+    Grid,
+    Operator,
+    acting_on,
+    as_numbers,
+    as_symmetric,
+    eigenpairs,
+    semi_definite,
+    thin_svd,
+    without_rounding,
+)
 
 __all__ = ["Covariance", "Power", "Precision", "Prior", "Smoothness"]
 

@@ -7,7 +7,7 @@ import dask
 
 from specarm._accumulate.intake import Intake
 from specarm._accumulate.statistics import Statistics
-from specarm._types import Array
+from specarm._backend import Array
 
 _FAN_IN = 4
 

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtri
 
+from specarm import _policy as policy
 from specarm._accumulate.patch import Patch
-
-FALSE_ALARM = 1e-6
-"""The chance, for each test, that clean data are taken for something else."""
 
 Loudest = tuple[tuple[float, int], ...]
 """Squared departures of frames from the mean before them, each with the frame's index."""
@@ -60,7 +58,7 @@ def without_echoes(loudest: Loudest, typical: float, run: Patch, whole: Patch, t
     corrected = []
     for energy, index in sorted(loudest, key=lambda pair: pair[1]):
         energy = max(energy - _echo(found, index), min(energy, typical)) if index else energy
-        odd = energy > 2 * typical
+        odd = energy > policy.OUTLIER * typical
         found += [(energy, index)] * odd
         corrected.append((energy, 0 if odd and index == 1 and _first_is_odd(run, whole, energy / total) else index))
     return tuple(corrected)
@@ -73,10 +71,10 @@ def _outliers(patch: Patch, loudest: Loudest, total: float, entries: float) -> t
     typical, top = float(np.median(energies)), max(loudest)
     if others >= len(loudest):
         typical = (total - sum(energies)) / others
-    elif top[0] > 2 * typical:  # its echoes may be most of the list
+    elif top[0] > policy.OUTLIER * typical:  # its echoes may be most of the list
         typical = float(np.median([abs(e - (_echo([top], i) / 2 if i > top[1] else 0)) for e, i in loudest if e > 0]))
-    chance = FALSE_ALARM / patch.count
-    limit = typical * max(2.0, float(fdtri(entries, entries * (patch.count - 1) / 2, 1 - chance)))
+    chance = policy.FALSE_ALARM / patch.count
+    limit = typical * max(policy.OUTLIER, float(fdtri(entries, entries * (patch.count - 1) / 2, 1 - chance)))
     found: list[tuple[float, int]] = []
     for energy, index in sorted(loudest, key=lambda pair: pair[1]):
         if energy - _echo(found, index) > limit:
@@ -89,7 +87,7 @@ def _outliers(patch: Patch, loudest: Loudest, total: float, entries: float) -> t
 
 def _inflation(correlation: float, entries: float, n: float) -> float:
     """Return how many of n frames count as one if their noise is autoregressive; 1 unless it surely is."""
-    certain = correlation > max(5 / math.sqrt(entries * n), 0.05)
+    certain = correlation > max(policy.SIGMAS / math.sqrt(entries * n), policy.CORRELATION_MATTERS)
     return min((1 + correlation) / max(1 - correlation, 1 / n), n) if certain else 1.0
 
 
@@ -115,18 +113,18 @@ def check_frames(patch: Patch | None, loudest: Loudest, total: float, evenness: 
     correlation, drift = 1 - jumps / scatter, linear * (n - 2) / rest
     inflation, about_trend = (_inflation(each, entries, n) for each in (correlation, 1 - jumps / rest + 3 / n))
     about_trend = min(inflation, about_trend)
-    by_chance = about_trend * float(fdtri(entries, entries * (n - 2) / about_trend, 1 - FALSE_ALARM))
-    if drift > 1.5 * by_chance or inflation > n / 3 > 3:
+    by_chance = about_trend * float(fdtri(entries, entries * (n - 2) / about_trend, 1 - policy.FALSE_ALARM))
+    if drift > policy.DRIFT_MATTERS * by_chance or inflation > n / 3 > 3:
         warnings.append(
             f"The frames drift: their trend is {math.sqrt(drift):.3g} times what noise would give, so the estimate is "
             "of their average. Correct the drift, or solve shorter runs of frames."
         )
     if inflation > 1:
         warnings.append(
-            f"The noise is correlated from frame to frame ({correlation:.2f}), so the {patch.count} frames count as about "
-            f"{n / inflation:.3g} independent ones."
+            f"The noise is correlated from frame to frame ({correlation:.2f}), so the {patch.count} frames count as "
+            f"about {n / inflation:.3g} independent ones."
         )
-    if independent_entries(patch) < min(30 / (n - 1), patch.power.size / 8):
+    if independent_entries(patch) < min(policy.FEW_PATTERNS / (n - 1), patch.power.size / 8):
         warnings.append(
             "The frames differ by a few smooth patterns, as when the instrument or the sample changes between them. "
             f"{patch.count} frames say little about such noise, so the error bars are themselves uncertain."

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import host, is_distributed, is_lazy, on_gpu
-from specarm._backend.space import Space
+from specarm._backend import Array, Space, host, is_distributed, is_lazy, on_gpu
 from specarm._checks import positive
-from specarm._types import Array
 
 _BLOCK_BYTES = 32 << 20
 _MOST_FRAMES = 1024

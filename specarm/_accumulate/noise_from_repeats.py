@@ -12,9 +12,8 @@ from specarm._accumulate.frame_checks import FrameChecks, check_frames
 from specarm._accumulate.patch import Patch
 from specarm._accumulate.rounding import coherence, rounding_step, rounding_variance
 from specarm._accumulate.statistics import Statistics
-from specarm._least_squares.problem import ASK_FOR_NOISE
-from specarm._least_squares.whitening import Whitening
-from specarm._types import Array
+from specarm._backend import Array
+from specarm._least_squares import ASK_FOR_NOISE, Whitening
 
 
 def pooled_level(statistics: Statistics, mask: Array) -> float | None:
@@ -129,8 +128,8 @@ class NoiseFromRepeats:
         self.whitening, self._offset = (
             replace(self.whitening, baseline=ones),
             (
-                "The model does not fit: the frames have a mean level that the operator cannot have passed. It was fitted "
-                "as a constant baseline. Subtract the dark level, or give baseline=.",
+                "The model does not fit: the frames have a mean level that the operator cannot have passed. It was "
+                "fitted as a constant baseline. Subtract the dark level, or give baseline=.",
             ),
         )
 
@@ -157,7 +156,9 @@ class NoiseFromRepeats:
         variance = self._scatter / (entries * self._time * self._overlap * (1 - 1 / self._count))
         bias = rounding_variance(step, variance)
         return (
-            (step, bias, coherence(patch.mean, step)) if bias > policy.ROUNDING * variance / self._count else (0, 0, 0)
+            (step, bias, coherence(patch.mean, step))
+            if bias > policy.ROUNDING_MATTERS * variance / self._count
+            else (0, 0, 0)
         )
 
     @property

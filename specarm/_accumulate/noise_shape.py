@@ -5,31 +5,15 @@ import math
 import numpy as np
 from scipy.special import chdtri
 
-from specarm._accumulate.frame_checks import FALSE_ALARM
+from specarm import _policy as policy
 from specarm._accumulate.patch import Patch
-from specarm._backend.arrays import host, scipy_for
-from specarm._least_squares.noise_spectrum import Banded, along_axes
-from specarm._types import Array
-
-_LEAST_VARIANCE = 0.02
-"""No entry is taken to be quieter than this share of the average variance."""
+from specarm._backend import Array, scipy_for
+from specarm._least_squares import Banded, along_axes
 
 
 def _band_edges(n: int, first: int) -> Array:
     octaves = [first << k for k in range(n.bit_length()) if first << k < 0.6 * n]
     return np.unique([0, *octaves, *([3 * n // 4] if n >= 16 * first else []), n])
-
-
-def octaves(power: Array, least: float) -> tuple[list[Array], Array, Array]:
-    """Pool the `power` of cosine waves into octaves along each axis, the lowest pool holding about `least` waves.
-
-    Return the pools' edges along each axis, and each pool's number of waves and mean power.
-    """
-    first = math.ceil(least ** (1 / max(sum(n > 1 for n in power.shape), 1)))
-    edges = [_band_edges(n, first) for n in power.shape]
-    pools = [1.0 * ((e[:-1, None] <= np.arange(e[-1])) & (np.arange(e[-1]) < e[1:, None])) for e in edges]
-    waves = along_axes(pools, np.ones(power.shape))
-    return edges, waves, host(along_axes(pools, power)) / waves
 
 
 def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None, float]:
@@ -38,14 +22,19 @@ def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None
     Each of the patch's cosine waves counts as `repeats` real numbers.
     The share `evenness` of the entries carries the noise.
     """
-    edges, waves, power = octaves(patch.power, 6 / (patch.count - 1))
-    ratio, shape = (power / patch.power.mean()).clip(1e-8), patch.power.shape
+    shape = patch.power.shape  # its waves are pooled into octaves along each axis, of at least six numbers each
+    edges = [
+        _band_edges(n, math.ceil((6 / (patch.count - 1)) ** (1 / max(sum(k > 1 for k in shape), 1)))) for n in shape
+    ]
+    pools = [1.0 * ((e[:-1, None] <= np.arange(e[-1])) & (np.arange(e[-1]) < e[1:, None])) for e in edges]
+    waves = along_axes(pools, np.ones(shape))
+    ratio = (along_axes(pools, patch.power) / (waves * patch.power.mean())).clip(1e-8)
     # White noise in one part of the frame misses some long waves, and doubles others along each axis.
     if evenness < 0.5:
         ratio = np.where((waves * evenness < 16) & (ratio < 1.5 * 2 ** len(shape)), 1.0, ratio)
     surprise = repeats * evenness * waves * (ratio - 1 - np.log(ratio))
-    matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(1.4))).any()
-    if waves.size < 2 or not matters or surprise.sum() < chdtri(waves.size - 1, FALSE_ALARM):
+    matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(policy.COLOUR_MATTERS))).any()
+    if waves.size < 2 or not matters or surprise.sum() < chdtri(waves.size - 1, policy.FALSE_ALARM):
         return None, 1.0
     centres = [
         np.pi / n * np.sqrt(e[:-1].clip(0.25) * (e[1:] - 1).clip(0.5)) for e, n in zip(edges, shape, strict=True)
@@ -62,7 +51,7 @@ def _with_signal(variance: Array, dof: Array, level: Array, time: Array, togethe
     centred, excess = level - np.average(level, weights=dof), dof * (variance - 1)
     # The trend's variance as the terms show it, or, where a few bright entries are all of it, as even noise would give.
     by_chance = min(np.sum((excess * centred) ** 2), 50 * np.vdot(dof * centred, centred))
-    if not np.vdot(excess, centred) > 5 * math.sqrt(together * by_chance):
+    if not np.vdot(excess, centred) > policy.SIGMAS * math.sqrt(together * by_chance):
         return None
     # An entry's own noise must not set its weight, or dark entries would pull the estimate down: where its
     # neighbours agree with it, their level stands in for its own.
@@ -72,33 +61,36 @@ def _with_signal(variance: Array, dof: Array, level: Array, time: Array, togethe
     around = (_box(level * seen, width) * width**level.ndim - level * seen) / others.clip(1)
     rise = np.vdot(excess, centred) / np.vdot(dof * centred, centred)
     brighter = 1 + rise * (centred + (around - level).clip(0))  # the variance at the higher of the two levels
-    agree = (others > 0.5) & ((level - around) ** 2 < 25 * np.maximum(brighter, _LEAST_VARIANCE) / time)
+    agree = (others > 0.5) & (
+        (level - around) ** 2 < policy.SIGMAS**2 * np.maximum(brighter, policy.LEAST_VARIANCE) / time
+    )
     x, fitted = np.where(agree, around, level), np.ones_like(level)
     for round_ in range(6):
         weight = dof / fitted**2
         x = x - np.average(x, weights=weight)
         slope = max(float(np.vdot(weight * x, variance)) / max(float(np.vdot(weight * x, x)), 1e-300), 0.0)
         # Neighbours without a single count do not show that an entry is quieter than one count among them all.
-        least = np.maximum(slope**2 / (time * others.clip(1)), _LEAST_VARIANCE)
+        least = np.maximum(slope**2 / (time * others.clip(1)), policy.LEAST_VARIANCE)
         line = np.maximum(np.average(variance, weights=weight) + slope * x, least)
         fitted = line if round_ == 5 else np.sqrt(fitted * line)
-    if to_weigh and np.average(fitted * time * others, weights=dof * variance) < 100 * slope**2:  # too few counts
+    if to_weigh and np.average(fitted * time * others, weights=dof * variance) < policy.COUNTS_TO_WEIGH * slope**2:
         return None
-    return fitted if slope > 0 and fitted[dof > 0].max() > 1.3 * fitted[dof > 0].min() else None
+    return fitted if slope > 0 and fitted[dof > 0].max() > policy.GROWTH_MATTERS * fitted[dof > 0].min() else None
 
 
 def _by_place(ratio: Array, dof: Array, together: float) -> Array:
     """Return `ratio` averaged over neighbours and shrunk towards 1, if it clearly varies with place; else None."""
     axes = max(sum(n > 1 for n in ratio.shape), 1)
-    width = math.ceil((40 * together / dof.mean()) ** (1 / axes)) if dof.mean() < 40 else 1
+    short = policy.POOLED_REPEATS / dof.mean()
+    width = math.ceil((short * together) ** (1 / axes)) if short > 1 else 1
     places = ratio.size / max(width**axes, together)
     if places < 4:
         return None
     pooled = _box(dof, width)
-    log_ratio = np.log((_box(ratio * dof, width) / pooled.clip(1e-9)).clip(_LEAST_VARIANCE))
+    log_ratio = np.log((_box(ratio * dof, width) / pooled.clip(1e-9)).clip(policy.LEAST_VARIANCE))
     by_chance = 2 * min(together, width**axes) / (dof.mean() * width**axes)
     seen = float(np.average(log_ratio**2, weights=dof))
-    if seen < by_chance * 1.2 * chdtri(places, FALSE_ALARM) / places + 0.1:
+    if seen < by_chance * 1.2 * chdtri(places, policy.FALSE_ALARM) / places + policy.PLACE_MATTERS:
         return None
     return np.where(pooled > 1e-6, np.exp(log_ratio * (1 - by_chance / seen)), 1.0)
 
@@ -120,7 +112,7 @@ def unevenness(
         Whether the growth will weight the frame. That needs many counts, or it biases the estimate.
     """
     growing = _with_signal(variance, dof, level, time, together, to_weigh)
-    sparse = np.average(variance == 0, weights=dof) > 0.05  # counts so rare that the scatter shows only where they fell
+    sparse = np.average(variance == 0, weights=dof) > policy.RARE_COUNTS
     ratio = np.where(variance == 0, 1, variance if growing is None else variance / growing)  # stuck is not quiet
     local = None if sparse else _by_place(ratio, dof, together)
     return growing, local

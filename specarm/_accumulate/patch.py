@@ -9,8 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from specarm._backend.arrays import scipy_for
-from specarm._types import Array
+from specarm._backend import Array, scipy_for
 
 _IN_A_LINE, _IN_A_BLOCK, _RUN = 4096, 2304, 32
 

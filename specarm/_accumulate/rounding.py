@@ -6,7 +6,7 @@ import numpy as np
 
 from specarm import _policy as policy
 from specarm._accumulate.patch import Patch
-from specarm._types import Array
+from specarm._backend import Array
 
 _HARMONICS = np.arange(1, 201)
 

@@ -10,10 +10,7 @@ from specarm import _policy as policy
 from specarm._accumulate.frame_checks import Loudest, without_echoes
 from specarm._accumulate.intake import Block, bad_frame
 from specarm._accumulate.patch import DriftMonitor, Patch, patch_of
-from specarm._backend import kernels
-from specarm._backend.arrays import host
-from specarm._backend.space import Space
-from specarm._types import Array
+from specarm._backend import Array, Space, host, kernels
 
 LOUDEST = 16
 """How many of the most surprising frames are remembered."""

@@ -5,13 +5,18 @@ CuPy's arrays answer NumPy's functions themselves. Only making a new array, and 
 
 import importlib
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.fft
 
 from specarm._backend.threads import get_threads
-from specarm._types import Array
+
+Array: TypeAlias = Any
+"""A NumPy array, or an array of another library that behaves like one."""
+
+Seed: TypeAlias = int | np.random.Generator | None
+"""Whatever `numpy.random.default_rng` takes."""
 
 
 def is_instance(thing: Any, module: str, name: str) -> bool:

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import on_gpu
-from specarm._types import Array
+from specarm._backend.arrays import Array, on_gpu
 
 
 def _xp(x: Array) -> Any:

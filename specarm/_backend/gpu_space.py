@@ -7,9 +7,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from specarm._backend.arrays import is_instance, on_gpu, scipy_for
+from specarm._backend.arrays import Array, is_instance, on_gpu, scipy_for
 from specarm._backend.space import RUN, Draw, Movable, Space
-from specarm._types import Array
 
 
 class GpuSpace(Space):

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import host, on_gpu, xp_of
+from specarm._backend.arrays import Array, host, on_gpu, xp_of
 from specarm._backend.jit import kernel
 from specarm._backend.threads import spread
-from specarm._types import Array
 
 PIECE = 1 << 14
 """Entries in one piece of work: a few arrays of this length stay in a core's second-level cache."""

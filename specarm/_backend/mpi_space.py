@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from pylops_mpi import DistributedArray, Partition
 
+from specarm._backend.arrays import Array
 from specarm._backend.mpi_communicator import MpiCommunicator
 from specarm._backend.space import Space
-from specarm._types import Array
 
 
 def _is_scattered(thing: Any) -> bool:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from specarm._backend import kernels
-from specarm._backend.arrays import host, is_distributed
+from specarm._backend.arrays import Array, host, is_distributed
 from specarm._backend.communicator import Communicator
 from specarm._backend.threads import spread
-from specarm._types import Array
 
 RUN = 1 << 17
 """A longer random vector is drawn in runs of this length, each from its own seed, so any part can be drawn alone."""

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from specarm._backend.space import Space
+from specarm._backend import Array, Space
 from specarm._errors import ConvergenceError
 from specarm._krylov import settings
-from specarm._types import Array
 
 _BLOCK_BYTES = 32 << 20
 

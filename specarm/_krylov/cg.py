@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable
 
-from specarm._backend.space import Space
+from specarm._backend import Array, Space
 from specarm._errors import ConvergenceError
 from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.settings import Settings
-from specarm._types import Array
 
 Map = Callable[[Array], Array]
 Sound = Callable[[Array, Array, float, int], bool]

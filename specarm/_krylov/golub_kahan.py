@@ -6,11 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh_tridiagonal, svd
 
-from specarm._backend.space import Space
+from specarm._backend import Array, Space
 from specarm._errors import ConvergenceError
 from specarm._krylov.basis import KrylovBasis
-from specarm._operators.svd import thin_svd
-from specarm._types import Array
+from specarm._operators import thin_svd
 
 Map = Callable[[Array], Array]
 _DENSE_SVD_UP_TO = 300

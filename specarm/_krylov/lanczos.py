@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from specarm._backend.space import Space
+from specarm._backend import Array, Space
 from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.settings import Settings
-from specarm._types import Array
 
 
 class Lanczos:

@@ -7,25 +7,23 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend.space import Space
+from specarm._backend import Array, Seed, Space
 from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.golub_kahan import GolubKahan
 from specarm._krylov.settings import Settings
-from specarm._types import Array, Seed
 
 Map = Callable[[Array], Array]
-_DEFLATED, _DEFLATE_BELOW, _MOST_PROBES = 40, 100, 100
 
 
-def trace(apply: Map, space: Space, is_complex: bool, rng: Seed = 0, rtol: float = 0.005) -> tuple[float, float]:
+def trace(apply: Map, space: Space, is_complex: bool) -> tuple[float, float]:
     """Return the trace of a map with eigenvalues in [0, 1], and its standard error.
 
-    Probes are added until the error is below `rtol` of the trace, or there are 100. A small trace comes from few
+    Probes are added until the error is small enough. A small trace comes from few
     directions, which are then summed exactly (Meyer, Musco, Musco and Woodruff 2021).
     """
     if space.size <= policy.EXACT_UP_TO:
         return sum(space.dot(e, apply(e)) for e in (space.unit(i, is_complex) for i in range(space.size))), 0.0
-    rng = np.random.default_rng(rng)
+    rng = np.random.default_rng(0)
     basis, exact = KrylovBasis(space), 0.0
 
     def probe() -> float:
@@ -33,8 +31,8 @@ def trace(apply: Map, space: Space, is_complex: bool, rng: Seed = 0, rtol: float
         return space.dot(z, apply(z))
 
     values = [probe() for _ in range(4)]
-    if np.mean(values) < _DEFLATE_BELOW:
-        for _ in range(_DEFLATED):
+    if np.mean(values) < 2.5 * policy.DEFLATED:
+        for _ in range(policy.DEFLATED):
             if (q := basis.include(apply(space.signs(rng, is_complex)), 1e-6)) is None:
                 break
             exact += space.dot(q, apply(q))
@@ -42,7 +40,7 @@ def trace(apply: Map, space: Space, is_complex: bool, rng: Seed = 0, rtol: float
     while True:
         total, error = exact + float(np.mean(values)), float(np.std(values, ddof=1)) / math.sqrt(len(values))
         cautious = error * (1 + 4 / len(values))  # few probes can agree by chance
-        if cautious <= rtol * total or len(values) >= _MOST_PROBES:
+        if cautious <= policy.TRACE_RTOL * total or len(values) >= policy.TRACE_PROBES:
             return total, error
         values.append(probe())
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import Filter
-from specarm._least_squares.spectrum import STEP, Spectrum, refine
-from specarm._types import Array
+from specarm._least_squares import STEP, Spectrum, refine
 
 Score = Callable[[Array], Array]
 
@@ -81,10 +83,6 @@ def _gcv(spectrum: Spectrum, noise: float, method: Filter, robust: float = 1.0) 
         falls = np.flatnonzero(np.diff(loss(grid)) < 0)
         grid = grid[falls[0] :] if falls.size and falls[0] < len(grid) / 2 else grid
     return _least(loss, grid)
-
-
-def _robust_gcv(spectrum: Spectrum, noise: float, method: Filter) -> Outcome:
-    return _gcv(spectrum, noise, method, robust=0.1)
 
 
 def _upre(spectrum: Spectrum, noise: float, method: Filter) -> Outcome:
@@ -161,7 +159,7 @@ def _l_curve(spectrum: Spectrum, noise: float, method: Filter) -> Outcome:
 _RULES: dict[str, tuple[Callable[..., Outcome], str]] = {
     "evidence": (_evidence, "minus log evidence"),
     "gcv": (_gcv, "generalised cross-validation"),
-    "robust-gcv": (_robust_gcv, "robust generalised cross-validation"),
+    "robust-gcv": (partial(_gcv, robust=policy.ROBUST_GCV), "robust generalised cross-validation"),
     "upre": (_upre, "predictive risk over noise, plus 1"),
     "discrepancy": (_discrepancy, "squared residual over noise"),
     "lepskii": (_lepskii, "imbalance"),

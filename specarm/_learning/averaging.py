@@ -31,21 +31,15 @@ def _inflation(bins: BinnedSpectrum, point: Hyperparameters, probes: float) -> f
     return math.exp(math.sqrt(2 * excess / (1 + weight**2 @ half))) if excess > 0 else 1.0
 
 
-def hides_noise(bins: BinnedSpectrum, point: Hyperparameters) -> bool:
-    """Say whether the noise lies below the signal in so many modes that its fit rests on the prior's exact form."""
-    return bool(bins.count[bins.signal(point) > 1].sum() > policy.NOISE_HIDDEN * bins.count.sum())
-
-
 def alternatives(
     candidate: Callable[[BinnedSpectrum, Hyperparameters], Candidate],
     bins: BinnedSpectrum,
     prior: Prior,
     noise: float | None,
     point: Hyperparameters,
-    hidden: bool,
     probes: float,
 ) -> list[Candidate]:
-    """Return the candidates at the fitted `point`, at other orders, and with the most noise that may be `hidden`."""
+    """Return the candidates at the fitted `point`, at other orders, and with the most noise that may be hidden."""
     (given, length), points, orders = prior._shape(), [point], policy.ORDERS
     nearest = int(np.abs(np.subtract(orders, point.order)).argmin())
     for side in (orders[:nearest][::-1], orders[nearest + 1 :]) if given is None else ():
@@ -55,8 +49,8 @@ def alternatives(
                 break
             points.append(other)
     loudest = bins.weakest(bins.signal(point), 50 + 0.01 * bins.count.sum())
-    if hidden and loudest > policy.HIDDEN_LOUDER * point.noise:
-        points.append(replace(point, noise=loudest, eps=point.eps * loudest / point.noise))
+    hidden = noise is None and loudest > policy.HIDDEN_LOUDER * point.noise
+    points += [replace(point, noise=loudest, eps=point.eps * loudest / point.noise)] * hidden
     inflation = _inflation(bins, point, probes)
     return [
         replace(

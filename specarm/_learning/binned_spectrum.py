@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from specarm._backend import kernels
-from specarm._backend.arrays import host, xp_of
-from specarm._least_squares.spectrum import Spectrum, merged
-from specarm._operators.bases import Basis
-from specarm._types import Array
+from specarm._backend import Array, host, kernels, xp_of
+from specarm._least_squares import Spectrum, merged
+from specarm._operators import Basis
 
 
 @dataclass(frozen=True)

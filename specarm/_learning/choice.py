@@ -7,16 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import Filter
 from specarm._learning.alpha_rules import apply_rule
 from specarm._learning.averaging import mixture
 from specarm._learning.evidence import Fit, WeightedPosterior
 from specarm._learning.model_error import Judgement, PicardPlot
 from specarm._learning.search import Search
-from specarm._least_squares.problem import ASK_FOR_NOISE, LeastSquares
-from specarm._least_squares.spectrum import Spectrum, refine
-from specarm._solvers.contract import Solver, WarmStart
-from specarm._types import Array
+from specarm._least_squares import ASK_FOR_NOISE, LeastSquares, Spectrum, refine
+from specarm._solvers import Solver, WarmStart
 
 
 @dataclass(frozen=True)
@@ -138,8 +137,9 @@ def by_rule(
     elif fit.best.is_level:
         warnings.append("One frame hardly tells the noise from the signal here. Give noise_std, or a second frame.")
     disagreement, doubt = _disagreement(spectrum, fit.posterior if rule == "evidence" else best, method)
+    warnings += doubt * (not coloured)  # a fitted colour overstates the finest modes' noise, which misleads other rules
     averaged = fit if rule == "evidence" else None
-    return Choice(search, best, level, rule, misfit, averaged, spectrum, disagreement, (*warnings, *doubt))
+    return Choice(search, best, level, rule, misfit, averaged, spectrum, disagreement, tuple(warnings))
 
 
 def at_alpha(search: Search, problem: LeastSquares, alpha: float, warm: WarmStart) -> Choice:

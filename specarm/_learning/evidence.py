@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._learning.binned_spectrum import Hyperparameters
-from specarm._least_squares.spectrum import STEP, Spectrum, refine
-from specarm._solvers.contract import Solver
-from specarm._types import Array
+from specarm._least_squares import STEP, Spectrum, refine
+from specarm._solvers import Solver
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from specarm._learning.averaging import alternatives, hides_noise
+from specarm._backend import Array
+from specarm._learning.averaging import alternatives
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
 from specarm._learning.evidence import Candidate, Fit
 from specarm._learning.tapering import Tapered
 from specarm._learning.whittle_fit import whittle_fit
-from specarm._solvers.contract import Solver, SolverFamily, WarmStart
-from specarm._types import Array
+from specarm._solvers import Solver, SolverFamily, WarmStart
 
 
 class Measurement:
@@ -81,6 +81,5 @@ class Binned(Measurement):
     def candidates(self, noise: float | None, added: float) -> list[Candidate]:
         bins, prior = self.bins.noisier(added), self.family.prior
         point = self.fitted(bins, noise)
-        hidden = noise is None and hides_noise(bins, point)
-        others = partial(alternatives, self.candidate, bins, prior, noise, point, hidden, self.probes)
+        others = partial(alternatives, self.candidate, bins, prior, noise, point, self.probes)
         return [replace(self.candidate(bins, point), alternatives=others if prior.learned else None)]

@@ -3,21 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend.arrays import host
-from specarm._krylov.basis import KrylovBasis
+from specarm._backend import Array, host
+from specarm._krylov import KrylovBasis
 from specarm._learning.evidence import Candidate, Fit
 from specarm._learning.lattice import Lattice, extended
 from specarm._learning.measurement import Measurement, Source
-from specarm._least_squares.spectrum import Spectrum
-from specarm._operators.arrays import squared
-from specarm._solvers.contract import Solver, SolverFamily, WarmStart
-from specarm._solvers.coordinates import Coordinates
-from specarm._solvers.golub_kahan import GolubKahanFamily
-from specarm._types import Array
+from specarm._least_squares import Spectrum
+from specarm._operators import squared
+from specarm._solvers import Coordinates, GolubKahanFamily, Solver, SolverFamily, WarmStart
 from specarm.priors import Prior, Smoothness
 
 
@@ -72,11 +70,13 @@ class Quadrature(Source):
         solver = self.family.solver
         data = solver.project(y, warm)
 
-        def refined(fit: Fit | None) -> Measurement | None:
-            spectrum = solver.refined(data, fit and fit.best.spectrum, fit.best.summit / 3 if fit else 0.0)
-            return spectrum and Listed(lambda _: Candidate(solver, data, spectrum), solver.prior, None, True, refined)
+        def listed(spectrum: Spectrum | None) -> Any:
+            def finer(fit: Fit) -> Measurement | None:
+                return listed(solver.refined(data, fit.best.spectrum, fit.best.summit / 3))
 
-        return refined(None)  # type: ignore[return-value]
+            return spectrum and Listed(lambda _: Candidate(solver, data, spectrum), solver.prior, None, True, finer)
+
+        return listed(solver.refined(data, None, 0.0))
 
 
 class Sketch(Source):

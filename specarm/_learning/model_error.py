@@ -7,24 +7,26 @@ towards the modes that the operator passes weakly, where a real unknown stays le
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import tikhonov
 from specarm._learning.evidence import Fit
 from specarm._learning.measurement import Measurement
-from specarm._types import Array
 
 
-def _is_louder(stated: Fit, free: Fit, evenness: float) -> bool:
-    """Say whether the `free` noise is louder, explains the frame decisively better, and shows where little passes."""
-    spectrum, eps, noise = free.summary
-    unfitted = spectrum.count * tikhonov.remainder(spectrum.ratios(eps))
-    damping = -np.log((spectrum.strength / spectrum.strength.max()).clip(1e-8)) @ unfitted / unfitted.sum()
-    better = evenness * (free.peak - stated.peak) > policy.decisive(spectrum.parts * spectrum.size)
-    return bool(better and noise > policy.LOUDER * stated.summary[2] and damping > policy.DAMPED)
+def decisive(spectrum: Any) -> float:
+    """Return the gain in log evidence, on a spectrum of any kind, that overrules the simpler model of the noise."""
+    return policy.DECISIVE + policy.DECISIVE_PER_MODE * spectrum.parts * float(spectrum.count.sum())
+
+
+def is_louder(noise: float, stated: float, gained: float, spectrum: Any) -> bool:
+    """Say whether a fitted `noise` variance overrules the `stated` one, having `gained` so much log evidence."""
+    return noise > policy.LOUDER * stated and gained > decisive(spectrum)
 
 
 class PicardPlot:
@@ -57,36 +59,32 @@ class PicardPlot:
         numbers = self.parts * np.maximum(modes, 1)
         return chdtri(numbers, tail) / numbers
 
-    def rise(self, strict: bool) -> Array:
+    def rise(self, wrong: bool) -> Array:
         """Return how many times stronger the estimate is in each run than the data show it to be in earlier ones.
 
-        Of the two norms, the lesser factor counts. It is 0 where there is no breach, or only a harmless one. Be `strict`
-        once the model is known to be wrong; until then, chance and all that may well have been passed are allowed for.
+        The lesser factor of the two norms counts. It is 0 where there is no breach, or only a harmless one. Until the
+        model is known to be `wrong`, chance and all that may well have been passed are allowed for.
         """
-        count, index, rank = self.count, np.arange(len(self.count)), np.append(0, np.cumsum(self.count))
+        count, passed, own, index = self.count, self.passed, self.taken[1], np.arange(len(self.count))
+        rank, total = np.cumsum(count) - count, np.cumsum(self.power * count)
         # What holds most of the frame's power is the scene, if the operator can have passed it.
-        total = np.append(0, np.cumsum(self.power * count))
-        first = index[(total[:-1] < total[-1] / 2) & (self.passed > policy.PASSABLE)].max(initial=0)
+        first = index[(total - self.power * count < total[-1] / 2) & (passed > policy.PASSED[0])].max(initial=0)
         start = np.searchsorted(rank, np.minimum(rank / policy.PICARD_WINDOW, rank - policy.PICARD_MODES), "right") - 1
-        stop = index[(start[:-1] >= 0) & (index > first), None]
-        windows = count * ((start[stop] <= index) & (index < stop))
-        level = self.shown @ windows.T / windows.sum(axis=1)
-        rise = (self.taken[:, None, :] / level[:, :, None].clip(1e-100)).min(axis=0)
-        if not strict:
-            rise *= self._chance(windows.sum(axis=1), 1 - policy.PICARD_CHANCE)[:, None]
-            rise /= self._chance(count, policy.PICARD_CHANCE)
-        weak = self.passed < (policy.PASSED if strict else policy.PASSABLE)
-        rise = np.where((index >= stop) & weak, rise, 0).max(axis=0, initial=0)
-        rise *= rise > (policy.PICARD_MENDED if strict else policy.PICARD_BREACH)
-        peak = np.argmax(self.taken[1] * weak)
-        beyond = self.taken[1][(index > peak) & (self.passed < self.passed[peak] / policy.FOLLOWED) & (self.x > 1)]
-        if not strict and rise.max() < policy.PLAUSIBLE and beyond[:1].sum() > self.taken[1, peak] / policy.FOLLOWED:
-            return rise * 0
-        # A breach is harmless beside the error that the blur itself leaves in the frame.
-        sound = (rise == 0) & ((index < np.argmax(rise > 0)) | (self.passed > policy.PASSABLE))
-        blurred = (count * self.shown[1] * np.minimum(self.x, 1) * (1 - self.passed).clip(0) ** 2) @ sound
-        harm = (count * self.taken[1]) @ (rise > 0)
-        return rise * (harm > (policy.HARMLESS_STRICT if strict else policy.HARMLESS) * blurred)
+        stop = index[(start >= 0) & (index > first), None]
+        windows, weak = count * ((start[stop] <= index) & (index < stop)), passed < policy.PASSED[wrong]
+        level = self.shown @ windows.T / (modes := windows.sum(axis=1))
+        rise = (self.taken[:, None, :] / level[:, :, None].clip(1e-100)).min(axis=0) * (index >= stop)
+        if not wrong:
+            rise *= self._chance(modes, 1 - policy.PICARD_CHANCE)[:, None] / self._chance(count, policy.PICARD_CHANCE)
+        rise = rise.max(axis=0, initial=0)
+        rise *= weak & (rise > policy.RISE[wrong])
+        # Detail of the scene goes on to follow the operator's gain past its peak. A flaw does not.
+        peak = np.argmax(own * weak)
+        beyond = own[(index > peak) & (passed < passed[peak] / policy.FOLLOWED) & (self.x > 1)][:1].sum()
+        follows = not wrong and rise.max() < policy.PLAUSIBLE and beyond > own[peak] / policy.FOLLOWED
+        sound = (rise == 0) & ((index < np.argmax(rise > 0)) | (passed > policy.PASSED[0]))
+        blur = (count * self.shown[1] * np.minimum(self.x, 1) * (1 - passed) ** 2) @ sound
+        return rise * (not follows and (count * own) @ (rise > 0) > policy.HARMLESS[wrong] * blur)
 
     def leftover(self) -> float:
         """Return the power of the first modes that the fit leaves out, if it is surely more than noise; else 0."""
@@ -103,7 +101,7 @@ class PicardPlot:
         """
         least = max(least / self.noise, self.x[-1])
         misfit = np.where(self.x > policy.TRUSTED, 1, np.maximum(self.power - self.x, least))
-        passed = self.passed > policy.PASSED  # what exceeds the prior there is the scene
+        passed = self.passed > policy.PASSED[1]  # what exceeds the prior there is the scene
         misfit[passed] = np.minimum(misfit[passed], misfit[~passed].max(initial=least))
         signal = np.where(passed, np.maximum(self.power - misfit, self.x), self.x)
         factors = 0.5 ** np.arange(1 + max(int(-math.log2(least)), 0))
@@ -133,26 +131,27 @@ class Judgement:
     breach: str
 
 
-def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, breached: bool) -> Judgement:
+def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, wrong: bool) -> Judgement:
     """Test `fit`, and raise its noise as far as the frame demands.
 
     Only the share `evenness` of the frame carries the noise, so the evidence is worth that share. Without `doubt`, the
-    stated noise stands unless it leads to a breach.
+    stated noise stands unless it leads to a breach. `wrong` says that an earlier round found one.
     """
     floor, plot = fit.added, PicardPlot(fit)
-    stated, louder, breach = plot.noise, 0.0, ""
-    if fit.noise and (doubt or plot.rise(False).any()) and _is_louder(fit, free := seen.fit(None, floor), evenness):
-        fit, plot = free, PicardPlot(free)
-        louder = plot.noise
+    stated, louder, breach, rise = plot.noise, 0.0, "", plot.rise(wrong)
+    if fit.noise and (doubt or rise.any()):
+        free = seen.fit(None, floor)
+        if is_louder(free.summary[2], stated, evenness * (free.peak - fit.peak), free.summary[0]):
+            fit, plot = free, PicardPlot(free)
+            louder, rise = plot.noise, plot.rise(True)
     own, loudest = plot.noise - floor, plot.noise * float(plot.power @ plot.count)
-    if (rise := plot.rise(breached or bool(louder))).any():
+    if rise.any():
         breach = (
             f"the data hold power where the operator passes only {plot.passed[rise.argmax()]:.1g} of what it passes "
             f"best, and as signal that would be over {math.sqrt(rise.max()):.2g} times as strong as coarser detail"
         )
         while plot.rise(True).any() and plot.noise < loudest:
-            raised = 4 * plot.noise
-            plot = PicardPlot(fit := seen.fit(raised, raised - own))
+            plot = PicardPlot(fit := seen.fit(4 * plot.noise, 4 * plot.noise - own))
     elif not seen.is_local and (excess := plot.leftover()):
         breach = f"the residual holds a pattern {math.sqrt(excess):.3g} times as strong as the noise"
         fit = seen.fit(plot.noise * excess, plot.noise * excess - own)

@@ -9,13 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
 from specarm._learning.measurement import Source
+from specarm._learning.model_error import decisive, is_louder
 from specarm._learning.tapering import Tapered
-from specarm._learning.whittle_fit import best_possible, whittle_fit
-from specarm._least_squares.noise_spectrum import Diffused
-from specarm._operators.arrays import squared
-from specarm._types import Array
+from specarm._learning.whittle_fit import log_likelihood, whittle_fit
+from specarm._least_squares import Diffused
+from specarm._operators import squared
 from specarm.priors import Prior
 
 
@@ -34,17 +35,12 @@ def noise_colour(
     point = point if point and _is_gaussian(source.tapered, y, point) else _narrow(bins, prior)
     if point is None:
         return None
-    if noise:
-        gained, damping = point.score - whittle_fit(bins, prior, noise).score, _damping(bins) @ bins.count
-        sure = evenness * gained > _decisive(bins) and damping > policy.DAMPED * bins.count.sum()
-        if not (sure and point.noise > policy.LOUDER * noise):
-            return None
+    if noise and not is_louder(
+        point.noise, noise, evenness * (point.score - whittle_fit(bins, prior, noise).score), bins
+    ):
+        return None
     colour = Diffused(point.beta, point.white)
     return colour, point.noise * float(np.average(colour.at(bins.laplacian), weights=bins.count))
-
-
-def _decisive(bins: BinnedSpectrum) -> float:
-    return policy.decisive(bins.parts * float(bins.count.sum()))
 
 
 def _damping(bins: BinnedSpectrum) -> Array:
@@ -52,49 +48,36 @@ def _damping(bins: BinnedSpectrum) -> Array:
     return -np.log((bins.strength / bins.strength.max()).clip(1e-8))
 
 
-def _has_dips(bins: BinnedSpectrum) -> bool:
-    """Say whether the operator's damping lies far from any smooth function of frequency."""
+def _fills_dips(bins: BinnedSpectrum, gained: float) -> bool:
+    """Say whether the operator has dips, and a colour has `gained` more evidence than a quirk of the scene could."""
     root = np.sqrt(bins.count / bins.count.sum())
     smooth, damping = np.vander(bins.laplacian, 4) * root[:, None], _damping(bins) * root
-    return bool(np.linalg.norm(damping - smooth @ np.linalg.lstsq(smooth, damping, rcond=None)[0]) > policy.DIPS)
-
-
-def _fills_dips(bins: BinnedSpectrum, point: Hyperparameters, plain: Hyperparameters, beta: float = 0.0) -> bool:
-    """Say whether the noise of `point` gains more evidence in the operator's dips than a quirk of the scene could."""
-    quirks = max(policy.QUIRKS, policy.QUIRKS2 * beta**2) * bins.parts * bins.count.sum()
-    return point.score - plain.score > quirks and _has_dips(bins)
+    dips = np.linalg.norm(damping - smooth @ np.linalg.lstsq(smooth, damping, rcond=None)[0])
+    return bool(dips > policy.DIPS and gained > policy.QUIRKS * bins.parts * bins.count.sum())
 
 
 def _broad(bins: BinnedSpectrum, prior: Prior) -> Hyperparameters | None:
     """Return the fit with noise that is smoothed by a good part of the blur's width, if the spectrum shows that."""
     rate, damping = Diffused.rate(bins.laplacian), _damping(bins)
-    if damping[bins.laplacian.argmin()] > policy.BAND_PASS:
-        return None
     passed = bins.count * (damping < -np.log(policy.COLOUR_DEPTH))
-    own = float(passed @ damping) / max(float(passed @ rate), 1e-300)  # the beta of the blur itself
-    for beta in (0.5 * own, policy.BROAD_START) if _has_dips(bins) and own < policy.BROAD_START else (0.5 * own,):
-        flank = (beta * rate > 1) & (beta * rate < 5)
-        if beta < policy.NARROW or not bins.power[flank].any():
-            continue
-        peak = float(bins.power[flank] @ np.exp(beta * rate[flank]) / bins.count[flank].sum())
-        dull = bins.noisier(policy.COLOUR_DEPTH * peak)
-        plain = whittle_fit(dull, prior, None)
-        share, eps = min(max(plain.noise / peak, policy.COLOUR_DEPTH), 0.1), plain.eps * peak / plain.noise
-        start = Hyperparameters(eps, max(plain.order, 1.5), plain.length, peak, beta, share)
-        point = whittle_fit(dull, prior, None, colour=2, start=start)
-        if point.score - plain.score < max(
-            _decisive(bins), policy.EXPLAINED * (best_possible(dull, prior) - plain.score)
-        ):
-            continue
-        colour = Diffused(point.beta, point.white).at(bins.laplacian)
-        shown = bins.count * (colour - point.white) / (colour + bins.signal(point))
-        if point.beta * (shown @ rate) < policy.GENTLER * (shown @ damping) or _fills_dips(bins, point, plain):
-            return point
-    return None
+    beta = 0.5 * float(passed @ damping) / max(float(passed @ rate), 1e-300)  # half the blur's own, to start from
+    flank = (beta * rate > 1) & (beta * rate < 5)
+    if damping[bins.laplacian.argmin()] > policy.BAND_PASS or beta < policy.NARROW or not bins.power[flank].any():
+        return None
+    peak = float(bins.power[flank] @ np.exp(beta * rate[flank]) / bins.count[flank].sum())
+    plain = whittle_fit(bins := bins.noisier(policy.COLOUR_DEPTH * peak), prior, None)
+    white, eps = min(max(plain.noise / peak, policy.COLOUR_DEPTH), 0.1), plain.eps * peak / plain.noise
+    start = Hyperparameters(eps, max(plain.order, 1.5), plain.length, peak, beta, white)
+    point = whittle_fit(bins, prior, None, colour=2, start=start)
+    gained, lack = point.score - plain.score, log_likelihood(bins, prior, None) - plain.score
+    colour = Diffused(point.beta, point.white).at(bins.laplacian)
+    shown = bins.count * (colour - point.white) / (colour + bins.signal(point))
+    is_noise = point.beta * (shown @ rate) < policy.GENTLER * (shown @ damping) or _fills_dips(bins, gained)
+    return point if is_noise and gained > max(decisive(bins), policy.EXPLAINED * lack) else None
 
 
 def _is_gaussian(tapered: Tapered, y: Array, point: Hyperparameters) -> bool:
-    """Say whether the modes that `point` gives to coloured noise are spread like noise, over the modes and the frame."""
+    """Say whether the modes that `point` gives to coloured noise are spread like noise, over modes and frame."""
     laplacian = tapered.basis.laplacian
     colour = Diffused(point.beta, point.white).at(laplacian)
     total = colour + point.signal(tapered.strength, laplacian)
@@ -115,8 +98,8 @@ def _narrow(bins: BinnedSpectrum, prior: Prior) -> Hyperparameters | None:
     steepest = policy.GENTLER_IF_NARROW * float(_damping(bins) @ bins.count) / float(bins.laplacian @ bins.count)
 
     def is_noise(point: Hyperparameters) -> bool:
-        gentle = point.beta < steepest
-        return point.score - plain.score > _decisive(bins) and (gentle or _fills_dips(bins, point, plain, point.beta))
+        gained = point.score - plain.score
+        return gained > decisive(bins) and (point.beta < steepest or _fills_dips(bins, gained))
 
     starts = plain, replace(plain, order=2.0, beta=steepest / 2, noise=plain.noise * 3)
     fits = [whittle_fit(bins, prior, None, colour=1, start=start) for start in starts]

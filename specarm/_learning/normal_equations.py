@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.space import Space
+from specarm._backend import Array, Seed, Space
 from specarm._checks import flat_on_grid, positive
 from specarm._filters import tikhonov
 from specarm._krylov import Settings
 from specarm._learning.evidence import Candidate, Fit
-from specarm._least_squares.whitening import Whitening
-from specarm._operators import Dense
-from specarm._operators.arrays import as_numbers
-from specarm._operators.symmetric import as_symmetric, eigenpairs
-from specarm._solvers.dense import DenseFamily
-from specarm._types import Array, Seed
+from specarm._least_squares import Whitening
+from specarm._operators import Dense, as_numbers, as_symmetric, eigenpairs
+from specarm._solvers import DenseFamily
 from specarm.priors import Precision
 
 

@@ -1,24 +1,20 @@
 """The spectrum of a frame by frequency: on a shared basis, or with the gaps past its edges filled."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend.arrays import scipy_for
+from specarm._backend import Array, scipy_for
 from specarm._learning.binned_spectrum import BinnedSpectrum, Binning, Hyperparameters
 from specarm._learning.evidence import Fit
 from specarm._learning.measurement import Binned, Measurement, Source
 from specarm._learning.whittle_fit import log_likelihood
-from specarm._operators.arrays import squared
-from specarm._operators.grid import Grid
-from specarm._solvers.contract import WarmStart
-from specarm._solvers.gap_filling import GapFillingFamily
-from specarm._solvers.iterative import Work
-from specarm._solvers.shared_basis import SharedBasisFamily
-from specarm._types import Array
+from specarm._operators import Grid, squared
+from specarm._solvers import GapFillingFamily, SharedBasisFamily, WarmStart, Work
 
 
 class Transformed(Source):
@@ -113,18 +109,19 @@ class Filled(Source):
     def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
         first, data = self.tapered.of(y), Work(y, {})
         whole = first if self.family.whitening.weights is None else None  # holes would leak
-        return _Filling(self.family, lambda solver: data, first, periodogram=whole, source=self, data=data)
+        return _Filling(
+            self.family, lambda solver: data, first, periodogram=whole, refilled=partial(self._refilled, data)
+        )
 
-    def refilled(self, data: Work, point: Hyperparameters) -> BinnedSpectrum:
+    def _refilled(self, data: Work, point: Hyperparameters) -> BinnedSpectrum:
         """Return the spectrum of the frame with its gaps filled under `point`."""
         solver = self.family.build(self.family.prior._with_shape(point.order, point.length))
         return self._bins(solver.completed(data, point.eps, policy.FILLING_RTOL), point)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Filling(Binned):
-    source: Filled = None  # type: ignore[assignment]
-    data: Work = None  # type: ignore[assignment]
+    refilled: Callable[[Hyperparameters], BinnedSpectrum]
     rounds: int = 0
 
     def after(self, fit: Fit) -> Measurement | None:
@@ -134,6 +131,6 @@ class _Filling(Binned):
             gain = candidate.point.score - log_likelihood(self.bins.noisier(fit.added), self.family.prior, self.start)
             if abs(gain) < 0.5 + policy.FILLING_SETTLED * dof or self.rounds == policy.FILLING_ROUNDS:
                 return None
-        bins = self.source.refilled(self.data, candidate.point)
+        bins = self.refilled(candidate.point)
         periodogram = self.periodogram if self.family.whitening.weights is None else bins
         return replace(self, bins=bins, periodogram=periodogram, start=candidate.point, rounds=self.rounds + 1)

@@ -5,7 +5,6 @@ diagonal problem with that same gradient is then fitted in full, and its optimum
 Where only a few modes are resolved, probes are too noisy and bands too mixed for that, and a `Sketch` takes over.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,18 +13,15 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend.arrays import host
+from specarm._backend import Array, host
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
 from specarm._learning.evidence import Candidate, Fit
 from specarm._learning.measurement import Binned, Measurement, Source
 from specarm._learning.modal_spectrum import Sketch
 from specarm._learning.whittle_fit import whittle_fit
-from specarm._least_squares.spectrum import Spectrum, merged
-from specarm._operators.arrays import squared
-from specarm._solvers.conjugate_gradients import ConjugateGradientFamily, ConjugateGradientSolver
-from specarm._solvers.contract import Solver, WarmStart
-from specarm._solvers.iterative import probe_count
-from specarm._types import Array
+from specarm._least_squares import Spectrum, merged
+from specarm._operators import squared
+from specarm._solvers import ConjugateGradientFamily, ConjugateGradientSolver, Solver, WarmStart, probe_count
 
 
 class Probed(Source):
@@ -67,7 +63,7 @@ class Probed(Source):
         return Hyperparameters(eps, order, length, noise or 1.0)
 
     def _by_mode(self, solver: ConjugateGradientSolver, eps: float, c: Array, other: Any) -> Spectrum:
-        """Return the spectrum, under the prior of an `other` solver, that gives the estimate `c` if K* K is its symbol."""
+        """Return the spectrum, under an `other` solver's prior, that gives the estimate `c` if K* K is its symbol."""
         coordinates, strength, basis = solver.coordinates, solver.coordinates.symbol, solver.coordinates.frequencies
         c = coordinates.unfold(c) if basis is coordinates.basis else basis.forward(c)
         count, seen = (
@@ -121,26 +117,26 @@ class Probed(Source):
         for lift in [0, *np.geomspace(1e-9, 1 - 1e-9, 120)]:  # until the bands claim no more than the frame holds
             f = (share + lift * (1 - share)).clip(max=1 - 1e-13)
             rest_count, rest_power = dof - (taken / f).sum(), misfit - (energy * (1 - f) / f).sum()
-            if rest_count >= 0 and rest_power >= policy.NOISE_STEP * rest_count * misfit / (dof - taken.sum()):
+            if rest_count >= 0 and rest_power >= 0:
                 break
         strength = np.append(eps * point.precision(laplacian) * f / (1 - f), 0)
         modes, power = np.append(taken / f, max(rest_count, 0)), np.append(energy / (f * (1 - f)), max(rest_power, 0))
         parts, extent = family.whitening.parts, max(family.operator.dims)
         bins = BinnedSpectrum(strength, np.append(laplacian, 1), modes, power, parts, extent)
         by_mode = None if family.operator.domain.scattered else partial(self._by_mode, solver, eps, c)
+        again = partial(self.at, y=y, warm=warm)
         weight, project = np.append(taken * f, 0), family.project(y, warm)
-        return _Gradient(family, project, bins, point, None, count, self, y, warm, by_mode, weight)
+        return _Gradient(family, project, bins, point, None, count, weight=weight, by_mode=by_mode, warm=warm, at=again)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Gradient(Binned):
     """It holds only near `start`, so steps are limited, and halved whenever they turn back."""
 
-    source: Probed = None  # type: ignore[assignment]
-    y: Array = None
-    warm: WarmStart = None  # type: ignore[assignment]
-    by_mode: Callable[[Solver], Spectrum] | None = None
-    weight: Array = None  # of each band in the evidence's gradient
+    at: Callable[[Hyperparameters], Measurement]
+    warm: WarmStart
+    by_mode: Callable[[Solver], Spectrum] | None
+    weight: Array  # of each band in the evidence's gradient
     previous: Hyperparameters | None = None
     stride: float = 1.0
     rounds: int = 0
@@ -167,14 +163,14 @@ class _Gradient(Binned):
         assert a and b
         size = float(np.linalg.norm(self._change(b)))
         stride = self.stride / 2 if self._change(b) @ self._change(self.previous) > 0 else self.stride
-        part = min(stride, math.log(policy.LONGEST_STEP) / max(size, 1e-9))
+        part = min(stride, policy.LONGEST_STEP / max(size, 1e-9))
         eps, order = a.eps * (b.eps / a.eps) ** part, a.order + part * (b.order - a.order)
         length = a.length if a.length == b.length else a.length * (b.length / a.length) ** part
         self.warm["point"] = point = Hyperparameters(eps, order, length, b.noise)
         settled = stride * size < policy.PROBING_SETTLED * (1 + self.rounds / 5) or self.weight.sum() < 1e-6
-        if self.rounds == policy.PROBING_ROUNDS or (settled):
+        if self.rounds == policy.PROBING_ROUNDS or settled:
             return None
-        following = self.source.at(point, self.y, self.warm)
+        following = self.at(point)
         if isinstance(following, _Gradient):
             following.previous, following.stride, following.rounds = a, stride, self.rounds + 1
         return following

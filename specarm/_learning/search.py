@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._krylov import Settings
 from specarm._learning.lattice import extended
 from specarm._learning.measurement import Source
@@ -15,14 +16,8 @@ from specarm._learning.model_error import Judgement, judged
 from specarm._learning.noise_colour import noise_colour
 from specarm._learning.periodogram import Filled, Transformed
 from specarm._learning.probed_spectrum import Probed
-from specarm._least_squares.whitening import Whitening
-from specarm._solvers.choose import choose
-from specarm._solvers.contract import WarmStart
-from specarm._solvers.dense import DenseFamily
-from specarm._solvers.gap_filling import GapFillingFamily
-from specarm._solvers.golub_kahan import GolubKahanFamily
-from specarm._solvers.shared_basis import SharedBasisFamily
-from specarm._types import Array
+from specarm._least_squares import Whitening
+from specarm._solvers import DenseFamily, GapFillingFamily, GolubKahanFamily, SharedBasisFamily, WarmStart, choose
 from specarm.priors import Prior
 
 
@@ -63,23 +58,20 @@ class Search:
         No noise is taken to be less than this `share` of the frame's rms variation. `evenness` is as for `judged`.
         """
         family, least = self.family, share and share**2 * self._variation(y)
-        seen, doubt, added = self._source.measure(y, noise, warm), False, max(least - (noise or 0), 0.0)
-        breached = tested = False
+        seen, added = self._source.measure(y, noise, warm), max(least - (noise or 0), 0.0)
+        doubt = wrong = False
         for round_ in itertools.count(1):
             family.settings.report(f"choosing the prior: round {round_}")
-            fit = seen.fit(noise and noise + added, added)
-            if finer := seen.refined(fit):
+            while finer := seen.refined(fit := seen.fit(noise and noise + added, added)):
                 seen = finer
-                continue
-            # Far from where it was measured, a local spectrum blames the noise for what is really unfitted signal.
-            doubt = doubt or not seen.is_local
-            result = judged(seen, fit, evenness, doubt, breached)
-            breached = bool(result.breach) and tested
-            tested = True
+            # Until it has settled, a local spectrum blames the noise for signal that is not yet fitted.
+            doubt = doubt or not (noise and seen.is_local)
+            result = judged(seen, fit, evenness, doubt, wrong)
             following = seen.after(result.fit)
-            if following is None and (doubt or not noise):
+            if following is None and doubt:
                 break
-            seen, doubt = following or seen, following is None or bool((doubt and seen.is_local) or result.louder)
+            doubt, wrong = doubt or not following or result.louder > 0, round_ > 1 and bool(result.breach)
+            seen = following or seen
         whitening, A = family.whitening, family.operator
         if not (A._boundary and family.prior.learned and whitening.correlation is None):
             return result

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._learning.binned_spectrum import BinnedSpectrum, Binning
-from specarm._least_squares.whitening import Whitening
-from specarm._operators import Convolution
-from specarm._operators.arrays import squared
-from specarm._operators.grid import Grid
-from specarm._types import Array
+from specarm._least_squares import Whitening
+from specarm._operators import Convolution, Grid, squared
 from specarm.priors import Smoothness
 
 

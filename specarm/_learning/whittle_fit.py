@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
-from specarm._least_squares.noise_spectrum import Diffused
-from specarm._types import Array
+from specarm._least_squares import Diffused
 from specarm.priors import Prior
 
 
@@ -64,7 +64,7 @@ class _Likelihood:
         """
         signal, noise, log_lam = self.variances(theta)
         score, damping = float(self.score(signal + noise)), 1e-6
-        lift = self.free[3] * (1 + 0.2 * math.sqrt(self.count.sum()))
+        lift = self.free[3] * (1 + policy.NOISE_LIFT * math.sqrt(self.count.sum()))
         for _ in range(steps):
             total = signal + noise
             taken, left = signal / total, noise / total
@@ -112,16 +112,11 @@ def whittle_fit(
     return Hyperparameters(eps, float(order), length, math.exp(log_noise), float(beta), math.exp(white), score)
 
 
-def log_likelihood(bins: BinnedSpectrum, prior: Prior, point: Hyperparameters) -> float:
-    """Return the log evidence of `point`, on the scale of the scores that `whittle_fit` gives."""
-    likelihood = _Likelihood(bins, prior, None, 2)
-    signal, noise, _ = likelihood.variances(_parameters(point))
-    return float(likelihood.score(signal + noise))
-
-
-def best_possible(bins: BinnedSpectrum, prior: Prior) -> float:
-    """Return the score that the bins' true variances would reach on average."""
+def log_likelihood(bins: BinnedSpectrum, prior: Prior, point: Hyperparameters | None) -> float:
+    """Return the log evidence of `point` under white noise. None stands for the bins' true variances, on average."""
     likelihood = _Likelihood(bins, prior, None, 0)
+    if point:
+        return float(likelihood.score(sum(likelihood.variances(_parameters(point))[:2])))
     own = (likelihood.power / likelihood.count.clip(1e-300)).clip(1e-300)
     return float(likelihood.score(own)) - 0.5 * len(own)
 

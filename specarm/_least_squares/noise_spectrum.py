@@ -5,9 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from specarm._backend.arrays import xp_of
-from specarm._operators.bases import Fourier, Transform
-from specarm._types import Array
+from specarm._backend import Array, xp_of
+from specarm._operators import Fourier, Transform
 
 
 class NoiseSpectrum:

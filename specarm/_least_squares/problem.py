@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from specarm._backend import Array
 from specarm._least_squares.whitening import Whitening
-from specarm._types import Array
 
 ASK_FOR_NOISE = "so the noise cannot be estimated; give it as noise_std="
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import host
+from specarm._backend import Array, host
 from specarm._filters import Filter, tikhonov
-from specarm._types import Array
 
 STEP = 0.5
 """The spacing of the grid of log eps."""

@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend.arrays import host
-from specarm._backend.space import Space
+from specarm._backend import Array, Space, host
 from specarm._krylov import Lanczos, Settings
 from specarm._least_squares.noise_spectrum import NoiseSpectrum
-from specarm._operators import Operator
-from specarm._operators.arrays import by_parts, by_rows, times
-from specarm._operators.bases import Basis, Columns, Cosine, Fourier, Identity, Transform
-from specarm._operators.svd import thin_svd
-from specarm._types import Array
+from specarm._operators import (
+    Basis,
+    Columns,
+    Cosine,
+    Fourier,
+    Identity,
+    Operator,
+    Transform,
+    by_parts,
+    by_rows,
+    thin_svd,
+    times,
+)
 
 DENSE_NOISE_UP_TO = 4096
 

@@ -1,20 +1,12 @@
 """Linear operators that know their grids and, where one is to be had, their singular value decomposition."""
 
 from specarm._operators.adapters import as_operator, from_svd
-from specarm._operators.base import Operator
+from specarm._operators.arrays import as_numbers, by_parts, by_rows, squared, times
+from specarm._operators.base import MAX_DENSE, Operator
+from specarm._operators.bases import Basis, Columns, Cosine, Fourier, Identity, Transform
 from specarm._operators.convolution import Convolution
+from specarm._operators.grid import Grid
 from specarm._operators.kronecker import Kronecker
 from specarm._operators.matrices import Dense, Diagonal, SecondAntiderivative
-from specarm._operators.svd import SVD
-
-__all__ = [
-    "SVD",
-    "Convolution",
-    "Dense",
-    "Diagonal",
-    "Kronecker",
-    "Operator",
-    "SecondAntiderivative",
-    "as_operator",
-    "from_svd",
-]
+from specarm._operators.svd import SVD, thin_svd, without_rounding
+from specarm._operators.symmetric import Factor, acting_on, as_symmetric, eigenpairs, semi_definite, square_root

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from specarm._backend.arrays import is_instance
+from specarm._backend import is_instance
 from specarm._operators.arrays import as_numbers, precision_of
 from specarm._operators.base import Operator, Scaled, columns_of, converted
 from specarm._operators.matrices import Dense, Factored, Sparse

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend.arrays import frozen, host, on_gpu, xp_of
-from specarm._backend.space import Space
-from specarm._types import Array
+from specarm._backend import Array, Space, frozen, host, on_gpu, xp_of
 
 DOUBLE = float(np.finfo(np.float64).eps)
 SINGLE = float(np.finfo(np.float32).eps)

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import xp_of
-from specarm._backend.space import Movable, Space
+from specarm._backend import Array, Movable, Space, xp_of
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_rows
 from specarm._operators.bases import Basis, Callables, Columns, Identity, nest
 from specarm._operators.svd import SVD
-from specarm._types import Array
 
 MAX_DENSE = 2**27
 """The most entries that `Operator.todense` writes out: 1 GiB of float64."""

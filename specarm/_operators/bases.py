@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import fft, xp_of
-from specarm._backend.space import Movable, Space
+from specarm._backend import Array, Movable, Space, fft, xp_of
 from specarm._operators.arrays import Map, adjoint_times, by_rows, kronecker_times, on_grid, times
-from specarm._types import Array
 
 _SMALL = 2**22  # entries up to which a basis of callables is written out to get its diagonal
 

@@ -7,12 +7,11 @@ import numpy as np
 import scipy.fft
 
 from specarm import _policy as policy
-from specarm._backend.arrays import fft, xp_of
+from specarm._backend import Array, fft, xp_of
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_parts, on_grid
 from specarm._operators.base import Operator, Scaled
 from specarm._operators.bases import Cosine, Fourier
 from specarm._operators.svd import SVD
-from specarm._types import Array
 
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
 

@@ -5,16 +5,15 @@ from functools import cached_property, reduce
 import numpy as np
 import scipy.fft
 
+from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._operators import Convolution, Operator
 from specarm._operators.bases import Cosine, Fourier, Transform
-from specarm._types import Array
-
-_GAP = {1: 256, 2: 32, 3: 12}
 
 
 def _padded_length(scene: int, axes: int) -> int:
     """Leave a gap after the scene, so that a periodic prior barely ties its two ends together."""
-    gap = min(max(scene if axes == 1 else scene // 4, 8), _GAP[axes])
+    gap = min(max(scene if axes == 1 else scene // 4, 8), policy.PADDING[axes])
     return 1 if scene == 1 else scipy.fft.next_fast_len(scene + gap, real=True)
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._operators.arrays import kronecker_times
 from specarm._operators.base import Operator, affordable, converted
 from specarm._operators.bases import Product
 from specarm._operators.svd import SVD
-from specarm._types import Array
 
 
 class Kronecker(Operator):

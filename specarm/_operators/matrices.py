@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._operators.arrays import adjoint_times, as_grid, as_numbers, by_parts, times
 from specarm._operators.base import Operator
 from specarm._operators.bases import Identity, Sine
 from specarm._operators.svd import SVD
-from specarm._types import Array
 
 
 class Dense(Operator):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from pylops_mpi import DistributedArray, Partition
 
+from specarm._backend import Array
 from specarm._backend.mpi_communicator import MpiCommunicator
 from specarm._backend.mpi_space import space_of
 from specarm._operators.base import Operator
 from specarm._operators.matrices import Diagonal
 from specarm._operators.wrapped import Wrapped
-from specarm._types import Array
 
 
 def _images(source: Any, comm: MpiCommunicator) -> tuple[DistributedArray, DistributedArray]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pylops
 
-from specarm._types import Array
+from specarm._backend import Array
 
 
 class PylopsView(pylops.LinearOperator):

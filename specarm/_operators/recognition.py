@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from specarm._backend.arrays import is_instance
+from specarm._backend import is_instance
 from specarm._operators.arrays import mismatch, norm, random_vector, tolerance
 from specarm._operators.base import Composed, Operator, columns_of
 from specarm._operators.bases import Cosine, Fourier, Identity, Selection

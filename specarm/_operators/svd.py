@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend.arrays import frozen
-from specarm._backend.space import Movable
+from specarm._backend import Array, Movable, frozen
 from specarm._operators.arrays import as_numbers, mismatch, random_vector, tolerance
 from specarm._operators.bases import Basis, Columns
-from specarm._types import Array
 
 
 class SVD(Movable):

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import is_distributed, is_instance
-from specarm._backend.space import Space
+from specarm._backend import Array, Space, is_distributed, is_instance
 from specarm._operators import Diagonal, Operator, as_operator
 from specarm._operators.arrays import as_numbers
-from specarm._types import Array
 
 
 def as_symmetric(thing: Any, name: str) -> Operator:

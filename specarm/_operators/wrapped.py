@@ -6,18 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import host, on_gpu, xp_of
-from specarm._operators.arrays import (
-    SINGLE,
-    as_grid,
-    by_parts,
-    mismatch,
-    norm,
-    precision_of,
-    tolerance,
-)
+from specarm._backend import Array, host, on_gpu, xp_of
+from specarm._operators.arrays import SINGLE, as_grid, by_parts, mismatch, norm, precision_of, tolerance
 from specarm._operators.base import Operator
-from specarm._types import Array
 
 _OPT_OUT = "To go on regardless, pass as_operator(A, check_adjoint=False)"
 _NO_ADJOINT = "the operator has no adjoint: give it an rmatvec, which applies its conjugate transpose"

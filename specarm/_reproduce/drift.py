@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from specarm import drift, problems, theory
+from specarm._backend import Array
 from specarm._reproduce.report import Row, new_figure, slope
-from specarm._types import Array
 
 _ORDER = 2
 _DT = 0.002

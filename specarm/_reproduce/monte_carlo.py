@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._backend.kernels import relax
 from specarm._filters import STEPS
-from specarm._types import Array
 
 _BLOCK = 12000  # entries of state that are taken through all steps together, so that they stay in cache
 

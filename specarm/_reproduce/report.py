@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from specarm._types import Array
+from specarm._backend import Array
 
 Row = dict[str, Any]
 

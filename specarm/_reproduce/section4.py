@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specarm import problems, theory
+from specarm._backend import Array, Seed
 from specarm._reproduce.monte_carlo import simulate
 from specarm._reproduce.report import Row, new_figure, slope, write_table
-from specarm._types import Array, Seed
 
 POINTS, STEPS, RUNS = 512, 100, 100
 TIMES = 100 * 2.0 ** np.arange(10)

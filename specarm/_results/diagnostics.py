@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.space import Space
-from specarm._types import Array
+from specarm._backend import Array, Space
 
 
 def neighbour_correlation(grid: Array, space: Space) -> float:

@@ -9,20 +9,17 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from specarm._backend.arrays import frozen, xp_of
+from specarm._backend import Array, Seed, frozen, xp_of
 from specarm._checks import flat_on_grid, positive, whole
 from specarm._errors import ModelWarning
 from specarm._filters import Filter, tikhonov
-from specarm._learning.alpha_rules import Curve, apply_rule, rule_name
-from specarm._learning.choice import Choice
-from specarm._learning.evidence import WeightedPosterior
-from specarm._least_squares.problem import LeastSquares
+from specarm._learning import Choice, Curve, WeightedPosterior, apply_rule, rule_name
+from specarm._least_squares import LeastSquares
 from specarm._model import Model
-from specarm._operators.arrays import as_numbers
+from specarm._operators import as_numbers
 from specarm._results.diagnostics import Diagnostics, neighbour_correlation
 from specarm._results.forecast import Forecast, Time
 from specarm._results.local_scale import LocalScale
-from specarm._types import Array, Seed
 from specarm.priors import Prior
 
 

@@ -6,18 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
+from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._checks import positive
 from specarm._errors import ConvergenceError
 from specarm._filters import Filter
-from specarm._learning.choice import Choice
-from specarm._least_squares.problem import LeastSquares
-from specarm._types import Array
-
-_SETTLING = 0.3
-"""Of the doubt about the prior, the share ``factor ** -0.3`` is left after `factor` times as long."""
-
-_DRIFT = 0.7
-"""The rms change in the logarithm of a fitted prior's variance, once the data show what is unresolved today."""
+from specarm._learning import Choice
+from specarm._least_squares import LeastSquares
 
 
 class Time(float):
@@ -34,7 +29,7 @@ def never(reason: str) -> Time:
 
 
 class Forecast:
-    """An error bar against the total time over the present one. Its constants are fitted to benchmarks/forecasts.py.
+    """An error bar against the total time over the present one.
 
     Parameters
     ----------
@@ -63,7 +58,7 @@ class Forecast:
             unit = solver.mean_variance(eps, method) if w is None else solver.quadratic(w, eps, method, True)
             variances.append(max(part.noise * fall * unit, 1e-300))
         # More data settle which prior holds, so the average over them tends to their typical, geometric one.
-        open_, weights = min(fall, 1.0) ** _SETTLING, [part.weight for part in choice.posteriors]
+        open_, weights = min(fall, 1.0) ** policy.SETTLING, [part.weight for part in choice.posteriors]
         logs = np.log(variances) - np.average(np.log(variances), weights=weights)
         variance = float(np.average(np.power(variances, open_), weights=weights)) ** (1 / open_)
         return variance, math.sqrt(np.average(logs**2, weights=weights)), 1 - open_
@@ -73,7 +68,7 @@ class Forecast:
         choice, problem = self._choice, self._problem
         _, spread, settled = self._pooled(factor)
         of_noise = min(max(-math.log(fall) / math.log(factor), 0), 1)  # the rest of the variance is the prior's
-        prior = 0.0 if choice.rule == "given" else _DRIFT
+        prior = 0.0 if choice.rule == "given" else policy.PRIOR_DRIFT
         noise = 0.0 if problem.noise.is_given else math.sqrt(2 / (max(problem.count - 1, 1) * problem.whitening.dof))
         return math.hypot(math.sqrt(settled) * max(spread, (1 - of_noise) * prior), of_noise * noise)
 

@@ -11,13 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import tikhonov
-from specarm._learning.choice import Choice
-from specarm._solvers.contract import Solver
-from specarm._types import Array
-
-_COARSER = 10.0
-"""Detail is what the estimate loses at this multiple of its alpha."""
+from specarm._learning import Choice
+from specarm._solvers import Solver
 
 
 def _fit(solver: Solver, frame: Array, eps: float) -> Array:
@@ -43,7 +41,7 @@ class LocalScale:
     @cached_property
     def scale(self) -> Array:
         """The factor on the whole error of each entry of the unknown, (n,)."""
-        solver, coarse = self._solver, _COARSER * self._eps
+        solver, coarse = self._solver, policy.COARSER * self._eps
         squares = (_fit(solver, self._frame, self._eps) - _fit(solver, self._frame, coarse)) ** 2
         detail = _fit(solver, solver.operator._matvec(squares), coarse) / (float(solver.shown(squares).mean()) or 1)
         return np.sqrt(np.maximum(self.noise_scale**2, detail))

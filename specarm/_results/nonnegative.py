@@ -5,15 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from specarm._backend.arrays import host
-from specarm._backend.space import Space
+from specarm._backend import Array, Space, host
 from specarm._filters import tikhonov
 from specarm._krylov import Lanczos, Settings
 from specarm._results.estimate import Estimate
-from specarm._solvers.choose import dense_work
-from specarm._solvers.contract import Objective
-from specarm._solvers.reference import ReferenceFamily
-from specarm._types import Array
+from specarm._solvers import Objective, ReferenceFamily, dense_work
 
 _DENSE_WORK = 1500**3
 

@@ -1,9 +1,8 @@
 """Which family of solvers serves a model, and why."""
 
 from specarm import _policy as policy
-from specarm._least_squares.whitening import Whitening
-from specarm._operators import Operator
-from specarm._operators.base import MAX_DENSE
+from specarm._least_squares import Whitening
+from specarm._operators import MAX_DENSE, Operator
 from specarm._solvers.conjugate_gradients import ConjugateGradientFamily
 from specarm._solvers.contract import SolverFamily
 from specarm._solvers.dense import DenseFamily

@@ -8,21 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._errors import ConvergenceError
 from specarm._filters import Filter, tikhonov
-from specarm._krylov import Lanczos, Settings, conjugate_gradients
-from specarm._krylov.basis import KrylovBasis
-from specarm._krylov.cg import Sound
-from specarm._least_squares.spectrum import Spectrum
-from specarm._least_squares.whitening import Whitening
-from specarm._operators.arrays import squared
-from specarm._operators.svd import thin_svd
-from specarm._operators.symmetric import square_root
+from specarm._krylov import KrylovBasis, Lanczos, Settings, Sound, conjugate_gradients
+from specarm._least_squares import Spectrum, Whitening
+from specarm._operators import square_root, squared, thin_svd
 from specarm._solvers.contract import Objective, SolverFamily, require_seen
 from specarm._solvers.coordinates import Coordinates, locally_averaged
 from specarm._solvers.gaps import Gaps
 from specarm._solvers.iterative import IterativeSolver, Work, from_nodes, probe_count
-from specarm._types import Array
 from specarm.priors import Prior
 
 _SHIFT = 8.0

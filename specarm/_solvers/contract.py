@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import Filter
 from specarm._krylov import Settings
-from specarm._least_squares.spectrum import Spectrum
-from specarm._least_squares.whitening import Whitened, Whitening
+from specarm._least_squares import Spectrum, Whitened, Whitening
 from specarm._operators import Operator
-from specarm._types import Array
 from specarm.priors import Prior
 
 WarmStart = dict[str, Any]

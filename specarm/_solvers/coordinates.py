@@ -5,14 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._backend.kernels import floats
-from specarm._least_squares.noise_spectrum import NoiseSpectrum
-from specarm._least_squares.whitening import Whitening
-from specarm._operators.arrays import squared
-from specarm._operators.bases import Basis, Cosine, Identity, Transform
-from specarm._operators.grid import Grid
+from specarm._least_squares import NoiseSpectrum, Whitening
+from specarm._operators import Basis, Cosine, Grid, Identity, Transform, squared
 from specarm._solvers.shared_basis import own_svd
-from specarm._types import Array
 from specarm.priors import Prior
 
 

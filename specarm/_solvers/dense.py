@@ -6,20 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import xp_of
+from specarm._backend import Array, xp_of
 from specarm._filters import Filter
 from specarm._krylov import Settings
-from specarm._least_squares.whitening import Whitened, Whitening
-from specarm._operators import SVD
-from specarm._operators.arrays import squared
-from specarm._operators.bases import Columns
-from specarm._operators.grid import Grid
-from specarm._operators.svd import thin_svd, without_rounding
-from specarm._operators.symmetric import Factor
+from specarm._least_squares import Whitened, Whitening
+from specarm._operators import SVD, Columns, Factor, Grid, squared, thin_svd, without_rounding
 from specarm._solvers.contract import Solver, SolverFamily, WarmStart, require_seen
 from specarm._solvers.modal import ModalSolver, Projection, onto
 from specarm._solvers.shared_basis import SharedBasisSolver
-from specarm._types import Array
 from specarm.priors import Prior
 
 

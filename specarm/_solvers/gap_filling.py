@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import Filter
 from specarm._krylov import Settings, conjugate_gradients, trace
-from specarm._least_squares.noise_spectrum import NoiseSpectrum
-from specarm._least_squares.whitening import Whitening
-from specarm._operators.arrays import squared
+from specarm._least_squares import NoiseSpectrum, Whitening
+from specarm._operators import squared
 from specarm._solvers.conjugate_gradients import ConjugateGradientFamily, ConjugateGradientSolver
 from specarm._solvers.gaps import Gaps
 from specarm._solvers.iterative import Work
 from specarm._solvers.variance import sampled_variance
-from specarm._types import Array
 from specarm.priors import Prior
 
 

@@ -12,10 +12,9 @@ from math import prod
 
 import numpy as np
 
-from specarm._backend.arrays import fft, scipy_for
+from specarm._backend import Array, fft, scipy_for
 from specarm._backend.kernels import toeplitz_inverses
-from specarm._operators.grid import Grid
-from specarm._types import Array
+from specarm._operators import Grid
 
 _DENSE_HOLES = 4096
 

@@ -7,16 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import Filter, tikhonov
 from specarm._krylov import GolubKahan, Lanczos, Probes, Settings
-from specarm._least_squares.spectrum import Spectrum
-from specarm._least_squares.whitening import Whitening
-from specarm._operators.symmetric import square_root
+from specarm._least_squares import Spectrum, Whitening
+from specarm._operators import square_root
 from specarm._solvers.conjugate_gradients import ConjugateGradientSolver
 from specarm._solvers.contract import Objective, SolverFamily
 from specarm._solvers.coordinates import Coordinates
 from specarm._solvers.iterative import IterativeSolver, Work, from_nodes, probe_count
-from specarm._types import Array
 from specarm.priors import Prior
 
 _CHEAP_BASIS = 1 << 22

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
+from specarm._backend import Array
 from specarm._filters import Filter, tikhonov
 from specarm._krylov import Lanczos, trace
-from specarm._least_squares.spectrum import Spectrum
+from specarm._least_squares import Spectrum
 from specarm._solvers.contract import Solver, WarmStart
 from specarm._solvers.variance import sampled_variance
-from specarm._types import Array
 
 Rule = tuple[Array, Array]
 """The gains and weights of a quadrature rule."""

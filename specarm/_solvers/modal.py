@@ -6,14 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend.arrays import host, xp_of
+from specarm._backend import Array, host, xp_of
 from specarm._filters import Filter
-from specarm._least_squares.spectrum import BANDS, Spectrum, band_of
-from specarm._operators.arrays import squared
-from specarm._operators.bases import Basis
+from specarm._least_squares import BANDS, Spectrum, band_of
+from specarm._operators import Basis, squared
 from specarm._solvers.contract import Solver, require_seen
 from specarm._solvers.variance import sampled_variance
-from specarm._types import Array
 
 
 @dataclass(frozen=True)

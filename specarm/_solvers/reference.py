@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend.space import Space
+from specarm._backend import Array, Space
 from specarm._filters import Filter, tikhonov
-from specarm._least_squares.spectrum import Spectrum
-from specarm._operators.arrays import squared
+from specarm._least_squares import Spectrum
+from specarm._operators import squared
 from specarm._solvers.contract import Solver, WarmStart, require_seen
 from specarm._solvers.dense import DenseFamily
-from specarm._types import Array
 from specarm.priors import Prior
 
 

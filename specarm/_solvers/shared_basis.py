@@ -6,16 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend.arrays import xp_of
+from specarm._backend import Array, xp_of
 from specarm._krylov import Settings
-from specarm._least_squares.whitening import Whitening
-from specarm._operators import SVD
-from specarm._operators.arrays import squared
-from specarm._operators.bases import Columns, Identity
-from specarm._operators.svd import without_rounding
+from specarm._least_squares import Whitening
+from specarm._operators import SVD, Columns, Identity, squared, without_rounding
 from specarm._solvers.contract import Objective, SolverFamily, WarmStart
 from specarm._solvers.modal import ModalSolver, Projection, onto
-from specarm._types import Array
 from specarm.priors import Prior
 
 

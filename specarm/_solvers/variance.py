@@ -4,12 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from specarm._backend.arrays import scipy_for
-from specarm._backend.space import Space
+from specarm import _policy as policy
+from specarm._backend import Array, Space, scipy_for
 from specarm._krylov import Settings
-from specarm._types import Array
-
-_TARGET, _BATCH, _MOST = 0.03, 8, 96
 
 
 def _blurred(field: Array, width: int) -> Array:
@@ -22,18 +19,18 @@ def sampled_variance(
 ) -> tuple[Array, float]:
     """Return ``known + E |draw|^2`` for each entry, and the rms relative error of its root.
 
-    Draws are added until that error is 3%, or there are 96. The two halves of them judge each other: the width of
+    Draws are added until that error is small enough. The two halves of them judge each other: the width of
     smoothing is the one under which one half best predicts the other, so real structure is not smoothed away.
     """
     rng, halves, count = np.random.default_rng(0), [0.0, 0.0], 0
     while True:
-        for _ in range(_BATCH):
+        for _ in range(8):
             halves[count % 2] = halves[count % 2] + np.abs(draw(rng)) ** 2
             count += 1
             settings.report(f"error bars: sample {count}")
         variance, error = _smoothed(*(known + half * (2 / count) for half in halves))
         error = float(space.total(error**2 * variance.size) / space.total(variance.size)) ** 0.5
-        if error <= _TARGET or count >= _MOST:
+        if error <= policy.BAR_RTOL or count >= policy.MOST_DRAWS:
             return variance, error
 
 

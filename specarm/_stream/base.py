@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from specarm._accumulate.intake import Intake
-from specarm._accumulate.statistics import Backlog, Statistics
-from specarm._backend.arrays import on_gpu, xp_of
+from specarm._accumulate import Backlog, Intake, Statistics
+from specarm._backend import Array, on_gpu, xp_of
 from specarm._files.atomic import File
 from specarm._model import Model
 from specarm._stream.checkpoint import save
-from specarm._types import Array
 
 
 def _intake(model: Model) -> Intake:

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from specarm._accumulate.patch import DriftMonitor, Patch
-from specarm._accumulate.statistics import Statistics
-from specarm._backend.arrays import host
+from specarm._accumulate import DriftMonitor, Patch, Statistics
+from specarm._backend import Array, host
 from specarm._files.archive import Entries, Versions, read_archive, write_archive
 from specarm._files.atomic import File
 from specarm._model import Model
 from specarm._stream.fingerprint import Fingerprint, fingerprint, require_same
-from specarm._types import Array
 
 VERSIONS: Versions = {1: dict}
 _PATCH = ("count", "time", "mean", "power", "jumps", "ends", "end_dt", "middle", "spread", "trend")

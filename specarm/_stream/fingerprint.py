@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._model import Model
 from specarm._operators import Operator
-from specarm._types import Array
 from specarm.noise import Stationary
 
 Fingerprint = dict[str, Array]

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from specarm._backend.arrays import is_lazy
-from specarm._checks import one_of, positive
 from specarm import _policy as policy
+from specarm._backend import is_lazy
+from specarm._checks import one_of, positive
 from specarm._errors import ConvergenceError
-from specarm._krylov.settings import MAXITER
 from specarm._filters import FILTERS
-from specarm._learning.alpha_rules import rule_name
-from specarm._learning.choice import at_alpha, by_rule
+from specarm._krylov import MAXITER
+from specarm._learning import at_alpha, by_rule, rule_name
 from specarm._model import Model
 from specarm._results.estimate import Estimate
-from specarm._solvers.contract import WarmStart
+from specarm._solvers import WarmStart
 from specarm._stream.base import StreamFilter
 from specarm._stream.fingerprint import fingerprint, require_same
 

@@ -7,19 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from specarm._accumulate.intake import Block
-from specarm._accumulate.noise_from_repeats import pooled_level
+from specarm._accumulate import Block, pooled_level
+from specarm._backend import Array
 from specarm._checks import one_of, positive
 from specarm._filters import STEPS, History, tikhonov
-from specarm._learning.alpha_rules import rule_name
-from specarm._learning.choice import Choice, at_alpha, by_rule
-from specarm._learning.evidence import WeightedPosterior
-from specarm._least_squares.problem import LeastSquares
+from specarm._learning import Choice, WeightedPosterior, at_alpha, by_rule, rule_name
+from specarm._least_squares import LeastSquares
 from specarm._model import Model
 from specarm._results.estimate import Estimate
 from specarm._stream.base import StreamFilter
 from specarm._stream.stepping import Track, track
-from specarm._types import Array
 
 
 class StationaryARM(StreamFilter):

@@ -4,11 +4,9 @@ import copy
 
 import numpy as np
 
-from specarm._backend import kernels
+from specarm._backend import Array, kernels
 from specarm._filters import Filter, bounded
-from specarm._solvers.contract import Solver
-from specarm._solvers.modal import ModalSolver
-from specarm._types import Array
+from specarm._solvers import ModalSolver, Solver
 
 
 class Track:

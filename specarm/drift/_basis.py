@@ -4,7 +4,7 @@ import numpy as np
 import scipy.fft
 import scipy.linalg
 
-from specarm._types import Array
+from specarm._backend import Array
 
 _ROOT2 = np.sqrt(2)
 

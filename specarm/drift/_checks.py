@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from specarm._types import Array
+from specarm._backend import Array
 from specarm.drift import _basis, _tally
 from specarm.drift._fit import Fit, residual_squares, step_shrinkage
 from specarm.drift._tally import COUNT, LAGS, MOVE, NODES, SQUARE, TIME, Tally

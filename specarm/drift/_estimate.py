@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from specarm._backend import Array, Seed
 from specarm._checks import positive, whole
-from specarm._types import Array, Seed
 from specarm.drift import _basis
 from specarm.drift._fit import Fit
 from specarm.drift._plot import draw

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.fft
 import scipy.linalg
 
-from specarm._learning.normal_equations import posterior
-from specarm._types import Array
+from specarm._backend import Array
+from specarm._learning import posterior
 from specarm.drift import _basis
 from specarm.drift._tally import COUNT, MOVE, NET_ENDS, NODES, SQUARE, TIME, TRAPEZOID, Tally
 

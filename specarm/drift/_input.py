@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._checks import positive
-from specarm._types import Array
 
 
 def real_vector(name: str, values: Any) -> Array:

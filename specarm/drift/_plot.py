@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from specarm._types import Array
+from specarm._backend import Array
 from specarm.plot import _figure
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._checks import positive
 from specarm._errors import ModelWarning
 from specarm._files.archive import Versions, read_archive, write_archive
 from specarm._files.atomic import File
-from specarm._types import Array
 from specarm.drift import _input
 from specarm.drift._estimate import Estimate
 from specarm.drift._infer import infer

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from specarm._backend.jit import kernel
-from specarm._types import Array
+from specarm._backend import Array, kernel
 
 NODES = 8192
 LAGS = (1, 4, 16, 64)

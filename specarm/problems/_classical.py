@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._checks import positive, whole
 from specarm._operators import as_operator
-from specarm._types import Array
 from specarm.problems._problem import MAX_DENSE, Problem
 
 Interval = tuple[float, float]

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.sparse
 
+from specarm._backend import Array
 from specarm._checks import positive, whole
 from specarm._operators import Convolution, as_operator
-from specarm._types import Array
 from specarm.problems._problem import Problem
 
 MAX_CT_SIZE = 2**26

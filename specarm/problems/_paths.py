@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from specarm._backend.jit import kernel
+from specarm._backend import Array, Seed, kernel
 from specarm._checks import positive, whole
-from specarm._types import Array, Seed
 
 _NODES = 1 << 14
 _BLOCK = 1 << 16

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from specarm._backend import Array, Seed
 from specarm._checks import flat_on_grid, positive, whole
-from specarm._operators import Operator
-from specarm._operators.arrays import as_numbers
-from specarm._types import Array, Seed
+from specarm._operators import Operator, as_numbers
 
 MAX_DENSE = 8192
 """The most unknowns of a problem that is stored as a dense matrix (512 MiB)."""

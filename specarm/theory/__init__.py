@@ -3,7 +3,7 @@
 Most functions take the singular values of the whitened operator K, or a `Model` with a given noise and a fixed prior.
 """
 
-from specarm._learning.normal_equations import Posterior, posterior
+from specarm._learning import Posterior, posterior
 from specarm.theory._bounds import bias_bound, mse_bound, variance_bound
 from specarm.theory._checks import HypothesisError
 from specarm.theory._rates import HilbertScale, convergence_rate, drift_contraction_rate, minimax_rate, saturation_rate

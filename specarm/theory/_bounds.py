@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from specarm._backend import Array, Seed
 from specarm._checks import one_of
 from specarm._model import Model
-from specarm._types import Array, Seed
 from specarm.theory._checks import HypothesisError, numbers, over, require
 from specarm.theory._response import method_name
 from specarm.theory._sources import Holder, Source, as_source

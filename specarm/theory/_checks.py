@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from specarm._operators.arrays import as_numbers
-from specarm._types import Array
+from specarm._backend import Array
+from specarm._operators import as_numbers
 
 
 class HypothesisError(ValueError):

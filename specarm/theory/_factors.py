@@ -6,13 +6,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.linalg
 
+from specarm._backend import Array
 from specarm._krylov import Probes
 from specarm._model import Model
-from specarm._operators import SVD
-from specarm._operators.bases import Columns
-from specarm._operators.svd import without_rounding
-from specarm._solvers.shared_basis import own_svd, shares_basis
-from specarm._types import Array
+from specarm._operators import SVD, Columns, without_rounding
+from specarm._solvers import own_svd, shares_basis
 
 CHEAP = 2**30
 """An operator without an SVD is factorised while ``m n min(m, n)`` is at most this, as for 1024 x 1024."""

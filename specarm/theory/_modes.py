@@ -5,12 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from specarm._backend import Array, Seed
 from specarm._checks import flat_on_grid
 from specarm._krylov import GolubKahan, Lanczos, Settings
 from specarm._model import Model
-from specarm._operators import SVD, Operator
-from specarm._operators.arrays import as_numbers
-from specarm._types import Array, Seed
+from specarm._operators import SVD, Operator, as_numbers
 from specarm.theory._factors import factors
 from specarm.theory._spectrum import eigenvalues, mean_and_error, prior_power
 

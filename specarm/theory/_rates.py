@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from specarm._backend import Array
 from specarm._checks import positive
-from specarm._types import Array
 from specarm.theory._checks import numbers, plain, require
 from specarm.theory._response import method_name, qualification
 

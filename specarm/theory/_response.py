@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._checks import one_of, positive
-from specarm._types import Array
 from specarm.theory._checks import numbers, plain
 
 Steps = Sequence[tuple[float, int]]

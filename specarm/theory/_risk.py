@@ -7,9 +7,9 @@ from itertools import groupby
 
 import numpy as np
 
+from specarm._backend import Array, Seed
 from specarm._checks import one_of
 from specarm._model import Model
-from specarm._types import Array, Seed
 from specarm.theory._checks import numbers, over, require
 from specarm.theory._factors import factors
 from specarm.theory._modes import Errors, Response, diagonal_errors, energies, errors_of, given_energies, initial_error

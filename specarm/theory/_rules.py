@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from specarm._backend import Array, Seed
 from specarm._checks import one_of, positive
 from specarm._model import Model
-from specarm._types import Array, Seed
 from specarm.theory._checks import numbers, over, plain, require
 from specarm.theory._response import method_name
 from specarm.theory._sources import Holder, Source, as_source

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from specarm._backend import Array
 from specarm._checks import positive
-from specarm._types import Array
 from specarm.theory._checks import numbers, plain, require
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from specarm._backend import Array, Seed
 from specarm._checks import positive
 from specarm._krylov import trace_nodes
 from specarm._model import Model
 from specarm._operators import SVD, Operator
-from specarm._types import Array, Seed
 from specarm.theory._checks import numbers, require
 from specarm.theory._factors import factors
 
