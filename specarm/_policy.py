@@ -88,6 +88,7 @@ GENTLER, GENTLER_IF_NARROW = 0.8, 0.6  # noise falls at most so fast beside the 
 DIPS = 1.2  # the rms log gain off its trend: mild, round blurs lie below, and discs, boxes and streaks above
 QUIRKS = 0.05  # log evidence for each mode that noise must gain in those dips; photographs gain less
 EXPLAINED = 0.5  # of the lack of fit; a grating also gains from a bump of noise, but most of its misfit remains
+STEEP = 0.9  # beta past which a colour can swallow the scene's detail, so its modes must be Gaussian too
 KURTOSIS = 1.5  # over a Gaussian's; separate objects exceed it over the frame, and gratings over the modes
 BAND_PASS = 2.3  # the log damping of a constant, past which a smooth background looks like broad noise
 
@@ -98,6 +99,7 @@ HARMLESS = (0.5, 0.1)  # the breach's energy over that of the frame's own blur; 
 PICARD_RUN, PICARD_WINDOW, PICARD_MODES = 1.26, 2.5, 4  # ratios of rank in a run and in its reference; its least size
 PICARD_CHANCE = 1e-2  # for each of the two; the factor RISE comes on top
 FOLLOWED, PLAUSIBLE = 6, 30  # a rise below 30 that holds within 6 over a sixfold fall of the gain has been passed
-LEFT_OUT, LEFTOVER = 0.1, 2  # modes below this signal-to-noise ratio hold a pattern if they have twice the noise
+LEFT_OUT = 0.1  # the signal-to-noise ratio below which a mode should hold only noise
+LEFTOVER = (2, 1.2)  # such modes' power over the noise; a fit that ignores more takes some of the pattern for signal
 TRUSTED = 4  # the signal-to-noise ratio above which a mode's excess over the prior is chance, and not misfit
 RELAXED = 1.1  # a raised noise is lowered only while that cuts the expected squared error by more than this factor

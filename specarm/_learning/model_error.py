@@ -86,12 +86,12 @@ class PicardPlot:
         blur = (count * self.shown[1] * np.minimum(self.x, 1) * (1 - passed) ** 2) @ sound
         return rise * (not follows and (count * own) @ (rise > 0) > policy.HARMLESS[wrong] * blur)
 
-    def leftover(self) -> float:
+    def leftover(self, wrong: bool) -> float:
         """Return the power of the first modes that the fit leaves out, if it is surely more than noise; else 0."""
         rank, out = np.cumsum(self.count), self.x < policy.LEFT_OUT
         near = self.count * (out & (rank <= policy.PICARD_WINDOW * rank[out.argmax()]))
         power = float(near @ self.power / (near.sum() or 1))
-        return power if power > max(policy.LEFTOVER, self._chance(near.sum(), policy.FALSE_ALARM)) else 0.0
+        return power if power > max(policy.LEFTOVER[wrong], self._chance(near.sum(), policy.FALSE_ALARM)) else 0.0
 
     def relaxation(self, least: float) -> float:
         """Return the factor on the noise, and on eps, that gives the least expected error under the fitted prior.
@@ -152,7 +152,7 @@ def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, wrong: boo
         )
         while plot.rise(True).any() and plot.noise < loudest:
             plot = PicardPlot(fit := seen.fit(4 * plot.noise, 4 * plot.noise - own))
-    elif not seen.is_local and (excess := plot.leftover()):
-        breach = f"the residual holds a pattern {math.sqrt(excess):.3g} times as strong as the noise"
-        fit = seen.fit(plot.noise * excess, plot.noise * excess - own)
+    while not seen.is_local and (excess := plot.leftover(bool(breach or louder))) and plot.noise < loudest:
+        breach = breach or f"the residual holds a pattern {math.sqrt(excess):.3g} times as strong as the noise"
+        plot = PicardPlot(fit := seen.fit(plot.noise * excess, plot.noise * excess - own))
     return Judgement(fit, stated, floor, louder, breach)

@@ -31,13 +31,13 @@ def noise_colour(
     prior, is_image = source.family.prior, sum(n > 1 for n in source.family.operator.dimsd) > 1
     if not bins.laplacian.any():
         return None
-    point = _broad(bins, prior) if is_image and noise is None else None
-    point = point if point and _is_gaussian(source.tapered, y, point) else _narrow(bins, prior)
-    if point is None:
+    for fit in (_broad, _narrow) if is_image and noise is None else (_narrow,):
+        if (point := fit(bins, prior)) and (point.beta < policy.STEEP or _is_gaussian(source.tapered, y, point)):
+            break
+    else:
         return None
-    if noise and not is_louder(
-        point.noise, noise, evenness * (point.score - whittle_fit(bins, prior, noise).score), bins
-    ):
+    gained = evenness * (point.score - whittle_fit(bins, prior, noise).score) if noise else 0
+    if noise and not is_louder(point.noise, noise, gained, bins):
         return None
     colour = Diffused(point.beta, point.white)
     return colour, point.noise * float(np.average(colour.at(bins.laplacian), weights=bins.count))
