@@ -32,7 +32,8 @@ def noise_colour(
     if not bins.laplacian.any():
         return None
     for fit in (_broad, _narrow) if is_image and noise is None else (_narrow,):
-        if (point := fit(bins, prior)) and (point.beta < policy.STEEP or _is_gaussian(source.tapered, y, point)):
+        point = fit(bins, prior)
+        if point and (not is_image or point.beta < policy.STEEP or _is_gaussian(source.tapered, y, point)):
             break
     else:
         return None
