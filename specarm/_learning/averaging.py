@@ -82,13 +82,15 @@ def mixture(fit: Fit, most: int | None) -> list[WeightedPosterior]:
 
 
 def _thinned(parts: list[WeightedPosterior], most: int) -> list[WeightedPosterior]:
-    """Return up to `most` posteriors, one for each run of similar ones: a rare, wide one may carry the variance."""
+    """Return up to `most` posteriors, each scaled to the variance of a run of similar ones. A rare one may matter."""
     variance = np.array([part.noise * part.solver.rough_variance(part.eps) for part in parts])
     weight, order = np.array([part.weight for part in parts]), np.argsort(variance)
     load = (weight * np.sqrt(variance))[order]
     run_of = (most * (np.cumsum(load) - load / 2) / load.sum()).astype(int)
     thinned = []
     for run in (order[run_of == k] for k in np.unique(run_of)):
-        typical = np.abs(np.log(variance[run] / np.average(variance[run], weights=weight[run]))).argmin()
-        thinned.append(replace(parts[run[typical]], weight=float(weight[run].sum())))
+        ratio = np.average(variance[run], weights=weight[run]) / variance[run]
+        typical = int(np.argmax(weight[run] * np.minimum(ratio, 1 / ratio)))
+        part = parts[run[typical]]
+        thinned.append(replace(part, weight=float(weight[run].sum()), noise=part.noise * ratio[typical]))
     return thinned
