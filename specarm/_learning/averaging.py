@@ -85,7 +85,7 @@ def _thinned(parts: list[WeightedPosterior], most: int) -> list[WeightedPosterio
     """Return up to `most` posteriors, each scaled to the variance of a run of similar ones. A rare one may matter."""
     variance = np.array([part.noise * part.solver.rough_variance(part.eps) for part in parts])
     weight, order = np.array([part.weight for part in parts]), np.argsort(variance)
-    load = (weight * np.sqrt(variance))[order]
+    load = (weight * variance)[order]
     run_of = (most * (np.cumsum(load) - load / 2) / load.sum()).astype(int)
     thinned = []
     for run in (order[run_of == k] for k in np.unique(run_of)):
