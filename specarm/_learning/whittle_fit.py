@@ -46,7 +46,7 @@ class _Likelihood:
         signal, noise, _ = self.variances(theta)
         scales = np.exp(np.arange(-4.0, 100, 4)) * noise[0] / signal.max()
         scores = self.score(scales[:, None] * signal + noise)
-        theta[0] = math.log(scales[np.argmax(scores)])
+        theta[0] += math.log(scales[np.argmax(scores)])
         return float(scores.max()), theta
 
     def _colour_slopes(self, theta: Array, noise: Array, left: Array) -> tuple[Array, Array]:
