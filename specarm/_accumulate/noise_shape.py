@@ -13,7 +13,7 @@ from specarm._least_squares import Banded, along_axes
 
 def _band_edges(n: int, first: int) -> Array:
     octaves = [first << k for k in range(n.bit_length()) if first << k < 0.6 * n]
-    return np.unique([0, *octaves, *([3 * n // 4] if n >= 16 * first else []), n])
+    return np.unique([0, *octaves, *([3 * n // 4] if n >= 6 * first else []), n])
 
 
 def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None, float]:

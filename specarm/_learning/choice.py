@@ -137,7 +137,8 @@ def by_rule(
     elif fit.best.is_level:
         warnings.append("One frame hardly tells the noise from the signal here. Give noise_std, or a second frame.")
     disagreement, doubt = _disagreement(spectrum, fit.posterior if rule == "evidence" else best, method)
-    warnings += doubt * (not coloured)  # a fitted colour overstates the finest modes' noise, which misleads other rules
+    if not coloured and (known.is_given or problem.whitening.correlation is None):
+        warnings += doubt  # a fitted colour overstates the finest modes' noise, which misleads the other rules
     averaged = fit if rule == "evidence" else None
     return Choice(search, best, level, rule, misfit, averaged, spectrum, disagreement, tuple(warnings))
 
