@@ -117,6 +117,9 @@ class Draw:
     options: dict
     truth: np.ndarray
     about: str
+    passed: float
+    """The error, over the mean frame's, from inverting the flaw only where the blur passes over a fifth. A flaw there
+    looks like part of the scene, so where this exceeds 1 no deblurring can be sure of a gain."""
 
     def ratio(self, est):
         return float(np.linalg.norm(est.mean - self.truth) / np.linalg.norm(self.frames.mean(axis=0) - self.truth))
@@ -139,10 +142,15 @@ def draw(seed, flaw=None):
         f"{kind} {shape}, {blur} {width:.1f}, {boundary}, {count} x {std:.0e}{' given' * len(options)}",
         u[A.window],
     )
+    mean, impulse = frames.mean(axis=0), np.zeros(shape)
+    np.add.at(impulse, tuple(i % n for i, n in zip(np.indices(A.psf.shape), shape, strict=True)), A.psf)
+    gain = np.abs(np.fft.fftn(impulse))
+    inverted = np.fft.fftn(mean - A @ u, norm="ortho")[gain > 0.2] / gain[gain > 0.2]
+    passed = float(np.linalg.norm(inverted) / np.linalg.norm(mean - truth))
     if boundary in ("reflect", "zero") and rng.random() < 0.5:  # known only by its products
         products = scipy.sparse.linalg.LinearOperator(A.shape, A.matvec, A.rmatvec)
         A, about = specarm.as_operator(products, shape, shape), f"{about}, opaque"
-    return Draw(flaw, A, frames, options, truth, about)
+    return Draw(flaw, A, frames, options, truth, about, passed)
 
 
 def trial(seed):
@@ -150,6 +158,7 @@ def trial(seed):
     with warnings.catch_warnings(action="ignore", category=specarm.ModelWarning):
         seconds, est = once(lambda: specarm.solve(problem.operator, problem.frames, **problem.options))
     row = {"seed": seed, "flaw": problem.flaw, "problem": problem.about, "ratio": problem.ratio(est)}
+    row["passed"] = problem.passed
     return row | {"seconds": seconds, "warned": any("does not fit" in text for text in est.diagnostics.warnings)}
 
 
@@ -162,6 +171,7 @@ def summary(flaw, rows):
         "problems": len(rows),
         **figures,
         "over 2": int(np.sum(ratios > 2)),
+        "of those, passed": sum(row["ratio"] > 2 and row["passed"] > 1 for row in rows),
         "warned": warned,
         "slowest s": slowest,
     }

@@ -1,6 +1,7 @@
 """Dense textbook answers that share no code with the library's engines."""
 
 import numpy as np
+import scipy.fft
 import scipy.linalg
 
 from specarm import Convolution, priors
@@ -34,8 +35,14 @@ def prior_covariance(model, K):
     if isinstance(prior, priors.Precision):
         return np.linalg.inv(prior.operator.todense())
     boundary = A.boundary if isinstance(A, Convolution) else None
-    if boundary == "unknown":  # the width of the grid past the scene is the library's own choice
-        return model.prior_covariance()
+    if boundary == "unknown":  # the scene is one corner of a periodic field, which leaves a gap after it
+        gaps = [min(max(n if len(A.dims) == 1 else n // 4, 8), (256, 32, 12)[len(A.dims) - 1]) for n in A.dims]
+        periods = [
+            scipy.fft.next_fast_len(n + gap, real=True) if n > 1 else 1 for n, gap in zip(A.dims, gaps, strict=True)
+        ]
+        values = sum(2 - 2 * np.cos(2 * np.pi * k / n) for k, n in zip(np.indices(periods), periods, strict=True))
+        autocovariance = np.fft.ifftn((values + prior.length**-2) ** -prior.order).real
+        return autocovariance[tuple(np.subtract.outer(i.ravel(), i.ravel()) for i in np.indices(A.dims))]
     return matrix_function(laplacian(A.dims, boundary == "periodic"), lambda v: (v + prior.length**-2) ** -prior.order)
 
 

@@ -7,8 +7,9 @@ import scipy.fft
 
 from specarm import _policy as policy
 from specarm._backend import Array
-from specarm._operators import Convolution, Operator
+from specarm._operators.base import Operator
 from specarm._operators.bases import Cosine, Fourier, Transform
+from specarm._operators.convolution import Convolution
 
 
 def _padded_length(scene: int, axes: int) -> int:

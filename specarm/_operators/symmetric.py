@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from specarm._backend import Array, Space, is_distributed, is_instance
-from specarm._operators import Diagonal, Operator, as_operator
+from specarm._operators.adapters import as_operator
 from specarm._operators.arrays import as_numbers
+from specarm._operators.base import Operator
+from specarm._operators.matrices import Diagonal
 
 
 def as_symmetric(thing: Any, name: str) -> Operator:
