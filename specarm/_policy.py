@@ -35,7 +35,7 @@ DENSE_BLUR = 400  # a blur whose gaps can be filled, which is quicker still
 # Solving
 UNSEEN = 1e-14  # of the largest s^2; the null space of a penalty is known no better than this
 LEAST_NOISE = 1e-6  # of the frame's rms variation; far below it, conjugate gradients stall
-LEVEL_REMOVED = 1 - 1e-4  # from that variation, so that a constant frame has some too
+LEVEL_KEPT = 1e-8  # of the squared mean level, in that variation, so that a constant frame has some too
 WIDE, LEAST_NOISE_IF_WIDE = 0.8, 1e-3  # with fewer data for each unknown, a solve takes about 10 steps over the noise
 LEAST_IF_GIVEN = 1e-2  # the factor on both for a noise that the user gave, and can vouch for
 RETRIES = (1e2, 1e4)  # further factors on them, if a solve fails all the same

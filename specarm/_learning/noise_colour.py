@@ -86,7 +86,7 @@ def _is_gaussian(tapered: Tapered, y: Array, point: Hyperparameters) -> bool:
     if not band.any():
         return False
     modes = band * tapered.coefficients(y) / np.sqrt(total * point.noise)
-    for values in (modes[band], tapered.basis.inverse(modes)[tapered.window > 0.99 * tapered.window.max()]):
+    for values in (modes[band], tapered.middle(tapered.basis.inverse(modes))):
         power, normal = squared(values), 2 if values.dtype.kind == "c" else 3
         if (power**2).mean() > policy.KURTOSIS * normal * power.mean() ** 2:
             return False

@@ -49,8 +49,8 @@ class Search:
         """Return the mean squared mode of the frame `y`, whitened and with its constant part nearly taken out."""
         whitening, dot = self.family.whitening, self.family.whitening.space.dot
         z, level = whitening.apply(y), whitening.apply(np.ones_like(y))
-        z = z - level * (policy.LEVEL_REMOVED * dot(level, z) / (dot(level, level) or 1))
-        return dot(z, z) / whitening.dof
+        removed = (1 - policy.LEVEL_KEPT) * dot(level, z) ** 2 / (dot(level, level) or 1)
+        return (dot(z, z) - removed) / whitening.dof
 
     def run(self, y: Array, noise: float | None, share: float, evenness: float, warm: WarmStart) -> Judgement:
         """Return the fit to the frame `y` (m,), whose whitened modes have this `noise` variance if that is known.
