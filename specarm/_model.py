@@ -7,20 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from specarm import _model_parts as parts
 from specarm._accumulate import NoiseFromRepeats, Statistics
 from specarm._backend import Array, frozen, host
 from specarm._checks import flat_on_grid, one_of, positive, whole
 from specarm._krylov import MAXITER, Settings
 from specarm._learning import Search
 from specarm._least_squares import LeastSquares, Whitened, Whitening
-from specarm._model_parts import (
-    checked_baseline,
-    checked_mask,
-    checked_mean,
-    has_stray_offset,
-    require_variation,
-    rms_diagonal,
-)
 from specarm._operators import Diagonal, Operator, acting_on, as_operator, as_symmetric
 from specarm._solvers import ENGINES, require_dense
 from specarm.noise import Stationary
@@ -82,9 +75,9 @@ class Model:
         if prior is not None and not isinstance(prior, Prior):
             raise TypeError(f"prior must be an instance of a class in specarm.priors, such as Power(0); got {prior!r}")
         self.prior = (prior or Smoothness())._for(A)
-        self.prior_mean = checked_mean(self.prior.mean, A)
-        self.mask = None if mask is None else checked_mask(mask, A)
-        self.baseline = None if baseline is None else checked_baseline(baseline, A)
+        self.prior_mean = parts.checked_mean(self.prior.mean, A)
+        self.mask = None if mask is None else parts.checked_mask(mask, A)
+        self.baseline = None if baseline is None else parts.checked_baseline(baseline, A)
         self._read_noise(noise_std, noise_cov)
         if engine == "direct":
             require_dense(A, self.prior, engine)
@@ -108,16 +101,15 @@ class Model:
                 raise ValueError(f"the noise's autocovariance needs one axis for each of the frame's {A.dimsd}")
             self.noise_cov, std = cov, cov.variance**0.5
         elif cov is not None:
-            self.noise_cov = acting_on(
-                A.codomain, as_symmetric(cov, "noise_cov"), "noise_cov", f"a frame has {A.codomain.size} entries"
-            )
+            need = f"a frame has {A.codomain.size} entries"
+            self.noise_cov = acting_on(A.codomain, as_symmetric(cov, "noise_cov"), "noise_cov", need)
             if isinstance(self.noise_cov, Diagonal):
                 self.noise_cov, std = None, A.codomain.give(np.sqrt(self.noise_cov.values.real).ravel())
         self.noise_std: Any = None
         self.noise_level: float | None = None
         self._weights = None if self.mask is None else (~self.mask).astype(float)
         if isinstance(self.noise_cov, Operator):
-            self.noise_std, self.noise_level = rms_diagonal(self.noise_cov), 1.0
+            self.noise_std, self.noise_level = parts.rms_diagonal(self.noise_cov), 1.0
         elif std is not None and np.ndim(std) == 0:
             self.noise_std = self.noise_level = positive(host(std), "noise_std")
         elif std is not None:
@@ -159,8 +151,8 @@ class Model:
 
     def _check_types(self) -> None:
         own = [self.prior_mean, getattr(self.prior, "operator", None)]
-        parts = [self.operator, self.baseline, self.noise_cov, *own]
-        self.is_complex = any(getattr(part, "dtype", None) == np.complex128 for part in parts)
+        given = [self.operator, self.baseline, self.noise_cov, *own]
+        self.is_complex = any(getattr(part, "dtype", None) == np.complex128 for part in given)
         if self.operator.real_domain and any(getattr(part, "dtype", None) == np.complex128 for part in own):
             raise ValueError("this operator takes real unknowns only, so the prior must be real")
 
@@ -204,10 +196,11 @@ class Model:
             raise ValueError("every entry of every frame is masked; True marks an entry to ignore, as in numpy.ma")
         if statistics.exposure is not None:
             whitening = whitening.weighted(np.sqrt(statistics.exposure / exposure))
-        gain = A._flat_gain if self.prior.learned and self.baseline is None else None
+        free_level = self.prior.learned and self.baseline is None
+        gain = A._flat_gain if free_level else None
         shape = "white" if not shape_noise else "bars" if gain and not whitening.is_complex else "weights"
         noise = NoiseFromRepeats(statistics, whitening, self.noise_level, self.noise_std, self.mask, shape)
-        if self.prior.learned and not A._flat_gain and self.baseline is None and has_stray_offset(A, frame, whitening):
+        if free_level and not gain and parts.has_stray_offset(A, frame, whitening):
             noise.allow_for_offset(np.ones_like(frame)[:, None])
         origin, centred, weights = self.prior_mean, frame, noise.whitening.weights
         if origin is not None:
@@ -216,7 +209,7 @@ class Model:
             level = np.average(frame, weights=None if weights is None else weights**2).item()
             origin, centred = level / gain, frame - level
         if noise.level is None:
-            require_variation(frame, centred, whitening)
+            parts.require_variation(frame, centred, whitening)
         return LeastSquares(frame, centred, origin, noise.whitening, noise, statistics.count, statistics.time, exposure)
 
     def require_fixed_prior(self, what: str) -> None:
@@ -250,18 +243,9 @@ class Model:
         return (root.vectors * root.scales**2) @ root.vectors.conj().T
 
     def __repr__(self) -> str:
-        noise = (
-            "estimated"
-            if self.noise_level is None
-            else f"{self.noise_std:.4g}"
-            if np.ndim(self.noise_std) == 0
-            else "per entry"
-        )
-        parts = [
-            repr(self.operator),
-            f"noise={noise if self.noise_cov is None else 'correlated'}",
-            f"prior={self.prior!r}",
-        ]
-        parts += [] if self.baseline is None else [f"baseline={self.baseline.shape[1]} columns"]
-        parts += [] if self.mask is None else [f"mask={int(np.count_nonzero(self.mask))} entries"]
-        return f"Model({', '.join(parts)}, engine={self.engine!r})"
+        std = self.noise_std
+        noise = "estimated" if std is None else "per entry" if np.ndim(std) else f"{std:.4g}"
+        words = [repr(self.operator), f"noise={'correlated' if self.noise_cov else noise}", f"prior={self.prior!r}"]
+        words += [] if self.baseline is None else [f"baseline={self.baseline.shape[1]} columns"]
+        words += [] if self.mask is None else [f"mask={int(np.count_nonzero(self.mask))} entries"]
+        return f"Model({', '.join(words)}, engine={self.engine!r})"

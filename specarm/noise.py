@@ -35,9 +35,8 @@ class Stationary(NoiseSpectrum):
         if lags.dtype.kind == "c" or lags.ndim == 0 or not all(k % 2 for k in lags.shape):
             raise ValueError(f"the autocovariance must be real, with lag 0 amid axes of odd length; got {lags.shape}")
         self.variance = float(lags.flat[lags.size // 2])
-        if not 0 < np.abs(lags).max() <= self.variance * (1 + 1e-12) or not np.allclose(
-            lags, np.flip(lags), rtol=0, atol=1e-8 * self.variance
-        ):
+        is_even = np.allclose(lags, np.flip(lags), rtol=0, atol=1e-8 * abs(self.variance))
+        if not (is_even and 0 < np.abs(lags).max() <= self.variance * (1 + 1e-12)):
             raise ValueError("the autocovariance must peak in its middle, and be the same at opposite lags")
         self.autocovariance, self.floor = lags, positive(floor, "floor")
 

@@ -118,9 +118,8 @@ def estimate(
         for panel, (name, values) in zip(panels, maps, strict=True):
             _map(panel, name, values)
         return panels
-    if index is not None and (
-        len(index) != 3 or not all(0 <= i < n for i, n in zip(index, est.mean.shape, strict=True))
-    ):
+    inside = index is None or all(0 <= i < n for i, n in zip(index, est.mean.shape, strict=False))
+    if not inside or (index is not None and len(index) != 3):
         raise ValueError(f"index must be a point of the grid {est.mean.shape}; got {index!r}")
     panels = _panels(ax, len(maps), 3)
     for row, (name, values) in zip(panels, maps, strict=True):
@@ -225,11 +224,8 @@ def picard(est: "Estimate", ax: Any = None) -> Any:
     """
     values, coefficients = est.picard()
     many = values.size > _MOST_POINTS
-    ranks = (
-        np.unique(np.geomspace(1, values.size, _MOST_POINTS).round().astype(int))
-        if many
-        else 1 + np.arange(values.size)
-    )
+    selection = np.unique(np.geomspace(1, values.size, _MOST_POINTS).round().astype(int))
+    ranks = selection if many else 1 + np.arange(values.size)
     values, coefficients = values[ranks - 1], coefficients[ranks - 1]
     ax = _axes(ax)
     ax.plot(ranks, coefficients, ".", markersize=3, label="data coefficients")
@@ -339,9 +335,8 @@ def overview(
     main = figure
     if timeline:
         main, side = figure.subfigures(1, 2, width_ratios=[2.2, 1])
-        forecast(
-            est, side.add_subplot(side.add_gridspec(3, 1, height_ratios=[1, 4, 1])[1]), history=history, target=target
-        )
+        panel = side.add_subplot(side.add_gridspec(3, 1, height_ratios=[1, 4, 1])[1])
+        forecast(est, panel, history=history, target=target)
     if est.mean.ndim == 1:
         top, bottom = main.subplots(2)
         estimate(est, top, x=x, level=0.95 if std else None)

@@ -98,11 +98,8 @@ def check_frames(patch: Patch | None, loudest: Loudest, total: float, evenness: 
     """
     if patch is None or patch.count * overlap < 3 or not patch.power.any():
         return FrameChecks()
-    entries, scatter, n = (
-        max(independent_entries(patch) * evenness, 1.0),
-        float(patch.power.sum()),
-        patch.count * overlap,
-    )
+    entries = max(independent_entries(patch) * evenness, 1.0)
+    scatter, n = float(patch.power.sum()), patch.count * overlap
     outliers, warnings = _outliers(patch, loudest, total / overlap, entries * overlap), []
     jumps = patch.jumps
     for end, dt, index in zip(patch.ends, patch.end_dt, (0, patch.count - 1), strict=True):

@@ -105,9 +105,8 @@ class Intake:
         dtype = values.dtype.newbyteorder("=")
         dtype = dtype if dtype in _NATIVE else np.dtype(complex if dtype.kind == "c" else float)
         if self.space.distributed:
-            self.space.comm.require_same(
-                (dt.tolist(), dtype.kind == "c"), "the frames' durations and whether they are complex"
-            )
+            layout = dt.tolist(), dtype.kind == "c"
+            self.space.comm.require_same(layout, "the frames' durations and whether they are complex")
             if any(self.space.comm.exchange(hidden is not None, "the frames' masks")):
                 raise ValueError(f"frame {first} is masked, which MPI allows only for all frames: use Model(mask=...)")
         values = xp.ascontiguousarray(values, dtype).reshape(len(dt), -1)
@@ -121,11 +120,8 @@ class Intake:
         return Block(values if hidden is None else np.where(hidden, dtype.type(0), values), dt, first, hidden)
 
     def _own_part(self, frames: Any) -> Any:
-        return (
-            self.space.take(frames, "the frame or stack")
-            if self.space.distributed or is_distributed(frames)
-            else frames
-        )
+        shared = self.space.distributed or is_distributed(frames)
+        return self.space.take(frames, "the frame or stack") if shared else frames
 
     def _one(self, frame: Any, dt: Any, index: int) -> Block:
         frame = _as_array(frame, index)

@@ -60,16 +60,13 @@ class NoiseFromRepeats:
     ) -> None:
         self.whitening, self.level, self.is_given, self.note = whitening, level, level is not None, "given"
         self._space, self._count, self._time = statistics.space, statistics.count, statistics.time
-        self._overlap = statistics.overlap
-        self._monitor, self._loudest = (
-            statistics.monitor if self._overlap > policy.OVERLAP else None,
-            statistics.loudest,
-        )
+        self._overlap, self._loudest = statistics.overlap, statistics.loudest
+        self._monitor = statistics.monitor if self._overlap > policy.OVERLAP else None
         self._scatter, self._raw_evenness = self._space.sum(statistics.scatter) if self._count > 1 else 0.0, 1.0
         self._patch_scatter = statistics.patches(statistics.entry_scatter()[None])[0].copy()
         self.relative_std: Array = std / level if level else 1.0
         self.growth: Array = None
-        self.evenness, self._offset = 1.0, tuple[str, ...]()
+        self.evenness, self._has_offset = 1.0, False
         if not level:
             self.level = level = pooled_level(statistics, mask)
             self.note = "estimated from the repeats" if level else "fitted by the evidence"
@@ -91,9 +88,8 @@ class NoiseFromRepeats:
         independent, patch = parts / self.checks.inflation, self._patch
         colour, together = None, 1.0
         if patch is not None and patch.power.any():
-            colour, together = noise_shape.colour(
-                patch, independent * (self._count * self._overlap - 1), self._raw_evenness
-            )
+            numbers = independent * (self._count * self._overlap - 1)
+            colour, together = noise_shape.colour(patch, numbers, self._raw_evenness)
         signal = (np.abs(statistics.mean) if parts == 2 else statistics.mean).reshape(grid) / level
         time = self._time if statistics.exposure is None else statistics.exposure.clip(1e-300).reshape(grid)
         phrase = self._shape_variance(variance, independent * repeats, signal, time, together, unweighted)
@@ -125,13 +121,7 @@ class NoiseFromRepeats:
 
     def allow_for_offset(self, ones: Array) -> None:
         """Fit the frame's mean level as a baseline, the column `ones` (m, 1), and say so."""
-        self.whitening, self._offset = (
-            replace(self.whitening, baseline=ones),
-            (
-                "The model does not fit: the frames have a mean level that the operator cannot have passed. It was "
-                "fitted as a constant baseline. Subtract the dark level, or give baseline=.",
-            ),
-        )
+        self.whitening, self._has_offset = replace(self.whitening, baseline=ones), True
 
     @cached_property
     def _patch(self) -> Patch | None:
@@ -155,11 +145,8 @@ class NoiseFromRepeats:
         entries = self._space.size if self.whitening.observed is None else self._space.sum(self.whitening.observed)
         variance = self._scatter / (entries * self._time * self._overlap * (1 - 1 / self._count))
         bias = rounding_variance(step, variance)
-        return (
-            (step, bias, coherence(patch.mean, step))
-            if bias > policy.ROUNDING_MATTERS * variance / self._count
-            else (0, 0, 0)
-        )
+        matters = bias > policy.ROUNDING_MATTERS * variance / self._count
+        return (step, bias, coherence(patch.mean, step)) if matters else (0, 0, 0)
 
     @property
     def rounding(self) -> float:
@@ -180,4 +167,8 @@ class NoiseFromRepeats:
             f"The frames are rounded in steps of {step:.3g}, more coarsely than their noise, so an error of about "
             f"{math.sqrt(bias):.2g} does not average out. The error bars include it. Raise the gain, or add dither."
         )
-        return self._offset + self.checks.warnings + (rounded,) * bool(bias)
+        offset = (
+            "The model does not fit: the frames have a mean level that the operator cannot have passed. It was "
+            "fitted as a constant baseline. Subtract the dark level, or give baseline=."
+        )
+        return (offset,) * self._has_offset + self.checks.warnings + (rounded,) * bool(bias)

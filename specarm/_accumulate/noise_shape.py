@@ -23,9 +23,8 @@ def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None
     The share `evenness` of the entries carries the noise.
     """
     shape = patch.power.shape  # its waves are pooled into octaves along each axis, of at least six numbers each
-    edges = [
-        _band_edges(n, math.ceil((6 / (patch.count - 1)) ** (1 / max(sum(k > 1 for k in shape), 1)))) for n in shape
-    ]
+    first = math.ceil((6 / (patch.count - 1)) ** (1 / max(sum(k > 1 for k in shape), 1)))
+    edges = [_band_edges(n, first) for n in shape]
     pools = [1.0 * ((e[:-1, None] <= np.arange(e[-1])) & (np.arange(e[-1]) < e[1:, None])) for e in edges]
     waves = along_axes(pools, np.ones(shape))
     ratio = (along_axes(pools, patch.power) / (waves * patch.power.mean())).clip(1e-8)
@@ -36,9 +35,7 @@ def colour(patch: Patch, repeats: float, evenness: float) -> tuple[Banded | None
     matters = ((surprise > 9) & (np.abs(np.log(ratio)) > math.log(policy.COLOUR_MATTERS))).any()
     if waves.size < 2 or not matters or surprise.sum() < chdtri(waves.size - 1, policy.FALSE_ALARM):
         return None, 1.0
-    centres = [
-        np.pi / n * np.sqrt(e[:-1].clip(0.25) * (e[1:] - 1).clip(0.5)) for e, n in zip(edges, shape, strict=True)
-    ]
+    centres = [np.pi / e[-1] * np.sqrt(e[:-1].clip(0.25) * (e[1:] - 1).clip(0.5)) for e in edges]
     return Banded(centres, np.log(ratio)), float((waves * ratio**2).sum() / waves.sum())
 
 
@@ -61,9 +58,8 @@ def _with_signal(variance: Array, dof: Array, level: Array, time: Array, togethe
     around = (_box(level * seen, width) * width**level.ndim - level * seen) / others.clip(1)
     rise = np.vdot(excess, centred) / np.vdot(dof * centred, centred)
     brighter = 1 + rise * (centred + (around - level).clip(0))  # the variance at the higher of the two levels
-    agree = (others > 0.5) & (
-        (level - around) ** 2 < policy.SIGMAS**2 * np.maximum(brighter, policy.LEAST_VARIANCE) / time
-    )
+    allowed = policy.SIGMAS**2 * np.maximum(brighter, policy.LEAST_VARIANCE) / time
+    agree = (others > 0.5) & ((level - around) ** 2 < allowed)
     x, fitted = np.where(agree, around, level), np.ones_like(level)
     for round_ in range(6):
         weight = dof / fitted**2

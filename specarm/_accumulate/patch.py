@@ -73,18 +73,8 @@ class Patch:
         jumps = _energy(np.diff(rows, axis=0) / np.sqrt(1 / dt[1:] + 1 / dt[:-1])[:, None])
         index = np.arange(len(dt)) - middle
         ends, trend = rows[[0, -1]].reshape(2, *shape), ((dt * index) @ centred).reshape(shape)
-        return cls(
-            len(dt),
-            time,
-            mean.reshape(shape),
-            power.reshape(shape),
-            jumps,
-            ends,
-            dt[[0, -1]],
-            middle,
-            float(dt @ index**2),
-            trend,
-        )
+        mean, power, spread = mean.reshape(shape), power.reshape(shape), float(dt @ index**2)
+        return cls(len(dt), time, mean, power, jumps, ends, dt[[0, -1]], middle, spread, trend)
 
     @classmethod
     def of_masked(cls, patch: Array, dt: Array) -> "Patch":
@@ -98,20 +88,13 @@ class Patch:
         pull = later.time / np.maximum(time, 1e-300)
         weight, step, shift = self.time * pull, later.mean - self.mean, self.count + later.middle - self.middle
         seam = _energy((later.ends[0] - self.ends[1]) * np.sqrt(last * (next_ / np.maximum(last + next_, 1e-300))))
-        return Patch(
-            self.count + later.count,
-            time,
-            self.mean + pull * step,
-            self.power + later.power + wave_power(np.sqrt(weight) * step, step.ndim),
-            self.jumps + later.jumps + seam,
-            np.array(
-                [np.where(first > 0, self.ends[0], later.ends[0]), np.where(final > 0, later.ends[1], self.ends[1])]
-            ),
-            np.array([np.where(first > 0, first, next_), np.where(final > 0, final, last)]),
-            self.middle + pull * shift,
-            self.spread + later.spread + weight * shift**2,
-            self.trend + later.trend + weight * shift * step,
-        )
+        power = self.power + later.power + wave_power(np.sqrt(weight) * step, step.ndim)
+        ends = [np.where(first > 0, self.ends[0], later.ends[0]), np.where(final > 0, later.ends[1], self.ends[1])]
+        end_dt = [np.where(first > 0, first, next_), np.where(final > 0, final, last)]
+        count, mean, jumps = self.count + later.count, self.mean + pull * step, self.jumps + later.jumps + seam
+        middle, spread = self.middle + pull * shift, self.spread + later.spread + weight * shift**2
+        trend = self.trend + later.trend + weight * shift * step
+        return Patch(count, time, mean, power, jumps, np.array(ends), np.array(end_dt), middle, spread, trend)
 
 
 @dataclass(frozen=True)
@@ -127,9 +110,7 @@ class DriftMonitor:
             return DriftMonitor(self.settled, (*self.waiting, (patches.copy(), dt)))
         monitor, run = DriftMonitor(self.patch()), _RUN * (_IN_A_LINE // patches[0].size)
         for start in range(0, len(dt), run):  # short runs stay in the cache
-            monitor = DriftMonitor(
-                DriftMonitor(monitor.settled, ((patches[start : start + run], dt[start : start + run]),)).patch()
-            )
+            monitor = monitor.then(DriftMonitor(Patch.of(patches[start : start + run], dt[start : start + run])))
         return monitor
 
     def patch(self) -> Patch | None:

@@ -16,16 +16,13 @@ def rounding_step(patch: Patch, variance: Array) -> float:
     varies, (first, last) = variance > 0, patch.ends
     if patch.ends.dtype.kind == "c" or not varies.any():
         return 0.0
-    if patch.ends.min() >= 0 and variance.mean() > 0.5 * patch.mean.mean() * np.median(
-        patch.ends[patch.ends > 0].min(initial=np.inf)
-    ):
+    least = patch.ends[patch.ends > 0].min(initial=np.inf)
+    if patch.ends.min() >= 0 and variance.mean() > 0.5 * patch.mean.mean() * least:
         return 0.0  # counts that start from 0 are exact
     # An entry that took two values has its mean a whole number of frames away from either, and its variance tells
     # how far apart they lie. Otherwise the first and last frames show the step, if they are often the same.
-    shift, jumps = (
-        np.maximum(np.abs(patch.mean - first), 1e-9 * np.sqrt(variance))[varies],
-        np.abs(last - first)[varies],
-    )
+    shift = np.maximum(np.abs(patch.mean - first), 1e-9 * np.sqrt(variance))[varies]
+    jumps = np.abs(last - first)[varies]
     apart = variance[varies] / shift + shift
     others = patch.count * shift / apart
     steps = apart[(np.abs(others - others.round()) < 1e-6) & (others > 0.5) & (patch.count > 7)]

@@ -163,16 +163,10 @@ class Statistics:
         between = both._absorb(later.mean, later.scatter, *later._per_entry())
         both.count, both.time = self.count + later.count, self.time + later.time
         both.monitor = self.monitor.then(later.monitor) if self.monitor and later.monitor else None
-        loud = later.loudest
+        loud, energies = later.loudest, [energy for energy, _ in (*self.loudest, *later.loudest) if energy > 0]
         if later.count == 1:  # all that it adds to the scatter is its own departure
             loud = ((between, 0),)
-        elif (
-            self.count
-            and both.monitor
-            and later.monitor
-            and (energies := [e for e, _ in (*self.loudest, *loud) if e > 0])
-            and loud
-        ):
+        elif self.count and both.monitor and later.monitor and loud and energies:
             run, whole = later.monitor.patch(), both.monitor.patch()
             assert run and whole
             loud = without_echoes(loud, float(np.median(energies)), run, whole, self.space.sum(both.scatter))

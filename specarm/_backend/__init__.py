@@ -2,6 +2,7 @@
 
 from specarm._backend.arrays import (
     Array,
+    Map,
     Seed,
     fft,
     frozen,

@@ -5,6 +5,7 @@ CuPy's arrays answer NumPy's functions themselves. Only making a new array, and 
 
 import importlib
 import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from specarm._backend.threads import get_threads
 Array: TypeAlias = Any
 """A NumPy array, or an array of another library that behaves like one."""
 
+Map: TypeAlias = Callable[[Array], Array]
 Seed: TypeAlias = int | np.random.Generator | None
 """Whatever `numpy.random.default_rng` takes."""
 

@@ -29,9 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         library = str(error.name).partition(".")[0]
         if library not in _EXTRAS:
             raise
-        complain(
-            "error", f"this needs {library}, which comes with the extra: pip install 'specarm[{_EXTRAS[library]}]'"
-        )
+        extra = _EXTRAS[library]
+        complain("error", f"this needs {library}, which comes with the extra: pip install 'specarm[{extra}]'")
     except MemoryError as error:
         complain("error", f"out of memory; try a part of the frames, as in 'FILE[..., :512, :512]' ({error})")
     except (ValueError, TypeError, OSError, specarm.ConvergenceError) as error:

@@ -102,16 +102,9 @@ class _Drift(Runner):
             "error bar": f"{rms_std:.4g} rms along the paths",
         }
         if options.until_std:
-            rows["target"] = (
-                f"{options.until_std:g}, {'reached' if rms_std <= options.until_std else 'not yet reached'}"
-            )
-        fields = {
-            **facts,
-            "steps": stream.steps,
-            "wells": wells,
-            "net_drift": est.net_drift,
-            "rms_std": rms_std,
-            "diagnostics": asdict(est.diagnostics),
-        }
+            reached = "reached" if rms_std <= options.until_std else "not yet reached"
+            rows["target"] = f"{options.until_std:g}, {reached}"
+        fields = facts | {"steps": stream.steps, "wells": wells, "net_drift": est.net_drift, "rms_std": rms_std}
+        fields["diagnostics"] = asdict(est.diagnostics)
         headline = f"{counted(stream.steps, 'step')}; error bar {rows['error bar']}"
         return Outcome(rms_std, headline, Summary(rows, list(est.diagnostics.warnings), fields))

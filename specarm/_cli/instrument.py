@@ -95,9 +95,8 @@ class Instrument:
         peak = tuple(int(index) for index in np.unravel_index(np.abs(psf).argmax(), psf.shape))
         middle = tuple(size // 2 for size in psf.shape)
         center = peak if options.center == ["peak"] else tuple(options.center or middle)
-        if len(center) != psf.ndim or not all(
-            index in range(size) for index, size in zip(center, psf.shape, strict=True)
-        ):
+        inside = all(index in range(size) for index, size in zip(center, psf.shape, strict=False))
+        if len(center) != psf.ndim or not inside:
             raise FileError(f"{options.psf}: --center must be 'peak' or an index into its {grid(psf.shape)} values")
         if options.center is None and abs(psf[middle]) < 0.99 * abs(psf[peak]):
             self.notes.append(

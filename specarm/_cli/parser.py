@@ -115,13 +115,7 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
     add("--matrix", **file, help="matrix with a row for each entry of a frame; dense, or a SciPy sparse .npz")
     add = group.add_argument
     add("--boundary", choices=["unknown", "periodic", "reflect", "zero"], help="past the edges (default: unknown)")
-    add(
-        "--center",
-        nargs="+",
-        type=center,
-        metavar="I",
-        help="index of the PSF's centre, or 'peak' (default: size // 2)",
-    )
+    add("--center", nargs="+", type=center, metavar="I", help="index of the PSF's centre, or 'peak' (default: middle)")
     add("--psf-dark", **either, help="level or image to subtract from the PSF")
     add("--normalize-psf", action="store_true", help="scale the PSF to sum 1")
     add("--dims", nargs="+", type=count, metavar="N", help="grid of the unknown, for a matrix (default: 1-D)")
@@ -133,12 +127,7 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
     add("--mask-nan", action="store_true", help="take NaN and empty cells as not observed")
     add("--noise-std", **either, help="noise of an entry at dt = 1 (default: estimated)")
     add("--noise-cov", **file, help="covariance matrix of a frame at dt = 1")
-    add(
-        "--baseline",
-        type=_number_or_source,
-        metavar="N|FILE",
-        help="fit a free polynomial of degree N, or these columns",
-    )
+    add("--baseline", type=_number_or_source, metavar="N|FILE", help="free polynomial of degree N, or columns, to fit")
     _add_table_options(add, "frames")
 
     add = parser.add_argument_group("estimate").add_argument

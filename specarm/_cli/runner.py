@@ -4,7 +4,7 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -86,18 +86,12 @@ class Runner(ABC):
             outcome = self.publish()
         summary = outcome.summary
         rows = {**summary.rows, "wrote": ", ".join(map(str, written))}
-        fields: Mapping[str, Any] = {
-            **summary.fields,
-            "target_reached": self._reached(outcome) if options.until_std else None,
-            "notes": list(self.notes),
-            "output": str(options.output),
-        }
+        reached = self._reached(outcome) if options.until_std else None
+        fields = {**summary.fields, "target_reached": reached, "notes": list(self.notes), "output": str(options.output)}
         Summary(rows, [*self.notes, *summary.remarks], fields).show(options.json)
 
     def _reached(self, outcome: Outcome) -> bool:
-        return bool(
-            self.options.until_std and outcome.rms_std is not None and outcome.rms_std <= self.options.until_std
-        )
+        return outcome.rms_std is not None and outcome.rms_std <= (self.options.until_std or -1)
 
     def _take(self, source: Source, heading: str = "") -> None:
         with naming(str(source)):

@@ -66,11 +66,8 @@ class _Solve(Runner):
 
     def absorb(self, contents: Contents, piece: np.ndarray, start: int) -> None:
         flat = piece.reshape(len(piece), -1)
-        frames = (
-            piece
-            if self._dark is None
-            else np.subtract(piece, self._dark, dtype=np.result_type(piece, self._dark, np.float64))
-        )
+        dark = self._dark
+        frames = piece if dark is None else np.subtract(piece, dark, dtype=np.result_type(piece, dark, np.float64))
         if piece.dtype.kind in "fc" and not (finite := np.isfinite(flat).all(axis=1)).all():
             if self.options.mask_nan:
                 frames = np.ma.masked_invalid(frames)

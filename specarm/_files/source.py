@@ -56,11 +56,8 @@ class Contents:
         """Return the table's axis if `view`, a rearranged `self.view`, holds 1-D series that run along it."""
         rows = self.view.picks[0]
         runs_down = len(view.shape) == 1 or view.stored is not self.view.stored  # One column, or the table turned.
-        return (
-            self.axis[rows]
-            if self.axis is not None and runs_down and isinstance(rows, range) and len(rows) > 1
-            else None
-        )
+        is_axis = runs_down and isinstance(rows, range) and len(rows) > 1
+        return self.axis[rows] if self.axis is not None and is_axis else None
 
 
 @dataclass(frozen=True)

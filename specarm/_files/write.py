@@ -38,11 +38,8 @@ def check_output(path: Path) -> None:
     """Raise before any work is done if a result could not be written to `path`."""
     check_destination(path)
     kind = format_of(path)
-    if (
-        kind not in _WRITERS
-        or path.suffix.lower() in (".gz", ".fz")
-        or (kind == "text" and path.suffix.lower() != ".csv")
-    ):
+    suffix = path.suffix.lower()
+    if kind not in _WRITERS or suffix in (".gz", ".fz") or (kind == "text" and suffix != ".csv"):
         raise FileError(f"{path}: cannot write this format; use .npz, .npy, .tif, .fits, .h5 or .csv")
     if kind in _LIBRARIES:
         __import__(_LIBRARIES[kind])

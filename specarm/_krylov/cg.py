@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable
 
-from specarm._backend import Array, Space
+from specarm._backend import Array, Map, Space
 from specarm._errors import ConvergenceError
 from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.settings import Settings
 
-Map = Callable[[Array], Array]
 Sound = Callable[[Array, Array, float, int], bool]
 _REORTHOGONALISE_BELOW = 2000
 
@@ -19,13 +18,12 @@ def conjugate_gradients(
     precondition: Map | None,
     space: Space,
     settings: Settings,
-    *,
     rtol: float,
     start: Array = None,
-    scale: float | None = None,
-    sharp: bool = False,
     enough: int | None = None,
     sound: Sound | None = None,
+    scale: float | None = None,
+    sharp: bool = False,
 ) -> Array:
     """Solve ``apply(x) = rhs`` for a positive definite map, to an error of about ``rtol * scale``.
 
@@ -38,7 +36,7 @@ def conjugate_gradients(
     apply, precondition : callable
         The map and an approximation of its inverse. Both return new arrays.
     rhs, start : ndarray
-        The right-hand side, and a guess. The result does not depend on the guess beyond the tolerance.
+        The right-hand side, and a guess, used if of its shape and type. That moves the result within `rtol`.
     scale : float, optional
         The size against which the error is measured; by default the norm of x.
     sharp : bool
@@ -54,7 +52,7 @@ def conjugate_gradients(
     rz = reference = space.dot(r, z)
     if reference == 0:
         return x
-    if start is not None:
+    if start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype):
         image = apply(start)
         best = space.dot(start, r) / (space.dot(start, image) or 1)  # so that a guess is never worse than none
         x = best * start

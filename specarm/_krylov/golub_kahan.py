@@ -1,17 +1,15 @@
 """Golub-Kahan bidiagonalisation (Golub and Kahan 1965), in the generalised form of Arioli (2013)."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal, svd
 
-from specarm._backend import Array, Space
+from specarm._backend import Array, Map, Space
 from specarm._errors import ConvergenceError
 from specarm._krylov.basis import KrylovBasis
 from specarm._operators import thin_svd
 
-Map = Callable[[Array], Array]
 _DENSE_SVD_UP_TO = 300
 
 

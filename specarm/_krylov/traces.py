@@ -1,18 +1,15 @@
 """Traces from random probes, each with its standard error. No probe is ever taken from the data's Krylov space."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array, Seed, Space
+from specarm._backend import Array, Map, Seed, Space
 from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.golub_kahan import GolubKahan
 from specarm._krylov.settings import Settings
-
-Map = Callable[[Array], Array]
 
 
 def trace(apply: Map, space: Space, is_complex: bool) -> tuple[float, float]:

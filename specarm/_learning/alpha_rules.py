@@ -123,12 +123,8 @@ def _lepskii(spectrum: Spectrum, noise: float, method: Filter) -> Outcome:
     if values.max() <= 1:
         return grid, values, float(grid[-1]), "the data are no larger than the noise, so it has no root"
     first = int(np.argmax(values > 1))
-    return (
-        grid,
-        values,
-        float(np.exp(np.interp(1, values[first - 1 : first + 1], np.log(grid[first - 1 : first + 1])))),
-        "",
-    )
+    crossing = np.interp(1, values[first - 1 : first + 1], np.log(grid[first - 1 : first + 1]))
+    return grid, values, float(np.exp(crossing)), ""
 
 
 def _quasi_optimality(spectrum: Spectrum, noise: float, method: Filter) -> Outcome:

@@ -52,15 +52,8 @@ def alternatives(
     hidden = noise is None and loudest > policy.HIDDEN_LOUDER * point.noise
     points += [replace(point, noise=loudest, eps=point.eps * loudest / point.noise)] * hidden
     inflation = _inflation(bins, point, probes)
-    return [
-        replace(
-            candidate(bins, each),
-            log_prior=plausibility(each.order, each.length),
-            inflation=inflation,
-            noise=each.noise if hidden else None,
-        )
-        for each in points
-    ]
+    found = [(replace(candidate(bins, p), inflation=inflation), p) for p in points]
+    return [replace(c, log_prior=plausibility(p.order, p.length), noise=p.noise if hidden else None) for c, p in found]
 
 
 def mixture(fit: Fit, most: int | None) -> list[WeightedPosterior]:

@@ -152,9 +152,8 @@ def at_alpha(search: Search, problem: LeastSquares, alpha: float, warm: WarmStar
         raise ValueError(f"alpha = {alpha:g} and a noise of {level:g} leave double precision; change the data's units")
     rounding = 0.0 if known.is_given else known.rounding
     noise = problem.variance(level) * (1 if known.is_given else known.checks.inflation) + rounding
-    return Choice(
-        search, WeightedPosterior(solver, solver.project(problem.centred, warm), eps, noise), level, "given", rounding
-    )
+    best = WeightedPosterior(solver, solver.project(problem.centred, warm), eps, noise)
+    return Choice(search, best, level, "given", rounding)
 
 
 def _level_beside(solver: Solver, problem: LeastSquares, alpha: float, warm: WarmStart) -> float:

@@ -81,9 +81,8 @@ class EvidenceCurve:
         if self._beyond:  # every mode is resolved, and the optimum lies below the grid
             grid = self.spectrum.long_grid[self.spectrum.long_grid >= self.spectrum.least_eps]
             return refine(self._score, grid, int(self._score(grid).argmax()))
-        return (
-            float(self.grid[self._log_density.argmax()]) if self.is_level else refine(self._score, self.grid, self._top)
-        )
+        most_probable = float(self.grid[self._log_density.argmax()])
+        return most_probable if self.is_level else refine(self._score, self.grid, self._top)
 
     @property
     def summit(self) -> float:
@@ -120,13 +119,9 @@ class EvidenceCurve:
         mass = np.exp(self._log_density - self._log_density.max())
         kept = np.flatnonzero(mass > 1e-4)
         runs = np.array_split(np.arange(kept[0], kept[-1] + 1), min(policy.EPS_NODES, kept[-1] + 1 - kept[0]))
-        return [
-            self.posterior(
-                float(np.exp(np.average(np.log(self.grid[run]), weights=mass[run] + 1e-300))),
-                weight * mass[run].sum() / mass.sum(),
-            )
-            for run in runs
-        ]
+        centres = [float(np.exp(np.average(np.log(self.grid[run]), weights=mass[run] + 1e-300))) for run in runs]
+        shares = [mass[run].sum() / mass.sum() for run in runs]
+        return [self.posterior(eps, weight * share) for eps, share in zip(centres, shares, strict=True)]
 
 
 class Fit:

@@ -35,12 +35,8 @@ class Lattice:
         count = max(2, round(math.log(extent) / math.log(policy.LENGTH_RATIO)) + 1)
         lengths = [max(extent, 2) ** (k / (count - 1)) for k in range(count)] if length is None else [length]
         self._middle = len(orders) // 2, len(lengths) // 2
-        self._priors = {
-            (i, j): prior._with_shape(order, length)
-            for i, order in enumerate(orders)
-            for j, length in enumerate(lengths)
-            if order > 0 or j == 0  # white has no length
-        }
+        points = [(i, j) for i, j in np.ndindex(len(orders), len(lengths)) if orders[i] or not j]  # white has no length
+        self._priors = {(i, j): prior._with_shape(orders[i], lengths[j]) for i, j in points}
 
     def search(self, candidate: Callable[[Prior], Candidate], noise: float | None, whole: bool) -> list[Candidate]:
         """Return every point's candidate if `whole`; else spread out from the middle while the evidence is high."""

@@ -109,9 +109,8 @@ class Filled(Source):
     def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
         first, data = self.tapered.of(y), Work(y, {})
         whole = first if self.family.whitening.weights is None else None  # holes would leak
-        return _Filling(
-            self.family, lambda solver: data, first, periodogram=whole, refilled=partial(self._refilled, data)
-        )
+        refilled = partial(self._refilled, data)
+        return _Filling(self.family, lambda solver: data, first, periodogram=whole, refilled=refilled)
 
     def _refilled(self, data: Work, point: Hyperparameters) -> BinnedSpectrum:
         """Return the spectrum of the frame with its gaps filled under `point`."""

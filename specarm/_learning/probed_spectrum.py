@@ -66,10 +66,8 @@ class Probed(Source):
         """Return the spectrum, under an `other` solver's prior, that gives the estimate `c` if K* K is its symbol."""
         coordinates, strength, basis = solver.coordinates, solver.coordinates.symbol, solver.coordinates.frequencies
         c = coordinates.unfold(c) if basis is coordinates.basis else basis.forward(c)
-        count, seen = (
-            np.ones_like(strength) * (1 if basis.counts is None else basis.counts),
-            strength * other.precision > 0,
-        )
+        count = np.ones_like(strength) * (1 if basis.counts is None else basis.counts)
+        seen = strength * other.precision > 0
         power = (count * squared(c * (strength + eps * solver.precision)))[seen] / strength[seen]
         columns = merged(strength[seen] / other.precision[seen], strength[seen], count[seen], power)
         return Spectrum(*columns, solver.whitening.parts)
@@ -98,7 +96,6 @@ class Probed(Source):
         count = 0
         while count == 0 or count < probe_count(taken.sum() / count):
             rhs, start = coordinates.adjoint(space.signs(rng, solver.is_complex)), starts.get(count)
-            start = start if start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype) else None
             starts[count] = x = solver.solve(rhs, eps, policy.PROBE_RTOL, start, policy.ROUGH_STEPS, lambda *_: True)
             penalty, count = eps * solver.penalty(x), count + 1
             taken, spread = taken + self._by_band(rhs, x), spread + self._by_band(x, penalty)

@@ -101,9 +101,8 @@ def whittle_fit(
     if start is None:
         orders = (0.5, 1.5, 3.0) if likelihood.free[1] else (0.0,)
         weakest = bins.weakest(bins.strength * (1 - 1e-3 * bins.laplacian), 0.1 * bins.count.sum())
-        theta = max(
-            (likelihood.start(order, math.log(weakest or 1e-300)) for order in orders), key=lambda pair: pair[0]
-        )[1]
+        starts = [likelihood.start(order, math.log(weakest or 1e-300)) for order in orders]
+        theta = max(starts, key=lambda pair: pair[0])[1]
     else:
         theta = _parameters(start)
     score, (scale, order, bend, log_noise, beta, white) = likelihood.climb(likelihood.admit(theta), 60)

@@ -61,10 +61,6 @@ class Banded(NoiseSpectrum):
     log_power: Array
 
     def _shape(self, angles: list[Array], signed: bool) -> Array:
-        hats = [
-            np.array(
-                [np.interp(np.log(np.abs(angle).clip(1e-12)), np.log(centre), unit) for unit in np.eye(len(centre))]
-            ).T
-            for angle, centre in zip(angles, self.centres, strict=True)
-        ]
+        logs = [(np.log(np.abs(a).clip(1e-12)), np.log(c)) for a, c in zip(angles, self.centres, strict=True)]
+        hats = [np.array([np.interp(x, knots, unit) for unit in np.eye(len(knots))]).T for x, knots in logs]
         return np.exp(along_axes(hats, self.log_power))

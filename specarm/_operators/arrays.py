@@ -1,18 +1,16 @@
 """Checks and products on plain arrays that the operators and their bases share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from specarm._backend import Array, Space, frozen, host, on_gpu, xp_of
+from specarm._backend import Array, Map, Space, frozen, host, on_gpu, xp_of
 
 DOUBLE = float(np.finfo(np.float64).eps)
 SINGLE = float(np.finfo(np.float32).eps)
-
-Map = Callable[[Array], Array]
 
 
 def as_numbers(thing: Any, name: str, *, private: bool = False, in_place: bool = False) -> Array:

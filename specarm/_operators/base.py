@@ -205,10 +205,8 @@ class Operator(Movable):
         """Return the same map between other grids of the same sizes; None keeps a grid."""
         dims = self.dims if dims is None else as_grid(dims, "dims")
         dimsd = self.dimsd if dimsd is None else as_grid(dimsd, "dimsd")
-        for name, grid, size, side in (
-            ("dims", dims, self.shape[1], "columns"),
-            ("dimsd", dimsd, self.shape[0], "rows"),
-        ):
+        m, n = self.shape
+        for name, grid, size, side in (("dims", dims, n, "columns"), ("dimsd", dimsd, m, "rows")):
             if prod(grid) != size:
                 raise ValueError(f"{name}={grid} has {prod(grid)} entries, but the operator has {size} {side}")
         if (dims, dimsd) == (self.dims, self.dimsd):

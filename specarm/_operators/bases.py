@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend import Array, Movable, Space, fft, xp_of
-from specarm._operators.arrays import Map, adjoint_times, by_rows, kronecker_times, on_grid, times
+from specarm._backend import Array, Map, Movable, Space, fft, xp_of
+from specarm._operators.arrays import adjoint_times, by_rows, kronecker_times, on_grid, times
 
 _SMALL = 2**22  # entries up to which a basis of callables is written out to get its diagonal
 
@@ -270,9 +270,8 @@ class Fourier(Transform):
 
     @cached_property
     def axis_laplacians(self) -> list[Array]:
-        return [
-            4 * np.sin(np.pi * self.xp.fft.fftfreq(n)[:k]) ** 2 for n, k in zip(self.dims, self.spectrum, strict=True)
-        ]
+        sides = zip(self.dims, self.spectrum, strict=True)
+        return [4 * np.sin(np.pi * self.xp.fft.fftfreq(n)[:k]) ** 2 for n, k in sides]
 
 
 class _Trigonometric(Transform):
@@ -284,10 +283,8 @@ class _Trigonometric(Transform):
         return self._flat(fft("dstn" if self._sine else "dctn", on_grid(x, self.dims), axes=self._axes, norm="ortho"))
 
     def inverse(self, c: Array, overwrite: bool = False) -> Array:
-        c = on_grid(c, self.dims)
-        return self._flat(
-            fft("idstn" if self._sine else "idctn", c, axes=self._axes, norm="ortho", overwrite_x=overwrite)
-        )
+        name = "idstn" if self._sine else "idctn"
+        return self._flat(fft(name, on_grid(c, self.dims), axes=self._axes, norm="ortho", overwrite_x=overwrite))
 
     def diagonal(self, v: Array) -> Array:
         v = on_grid(v, self.dims)

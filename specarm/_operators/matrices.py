@@ -1,5 +1,6 @@
 """Operators given by stored numbers: dense, sparse and diagonal matrices, and the factors of an SVD."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -46,20 +47,19 @@ class Dense(Operator):
     def _dense(self) -> Array:
         return self.matrix.copy()
 
-    def _scaled(self, factor: complex) -> Operator:
-        other = Dense(factor * self.matrix)._on_grids(self.dims, self.dimsd)
+    def _derived(self, matrix: Array, dims: Any, dimsd: Any, svd: Callable[[SVD], SVD]) -> Operator:
+        other = Dense(matrix)._on_grids(dims, dimsd)
         other.explicit, other.precision = self.explicit, self.precision
         if "svd" in vars(self):
-            other.svd = self.svd.scaled(factor)
+            other.svd = svd(self.svd)
         return other._in(self.domain.xp)
+
+    def _scaled(self, factor: complex) -> Operator:
+        return self._derived(factor * self.matrix, self.dims, self.dimsd, lambda svd: svd.scaled(factor))
 
     @property
     def H(self) -> Operator:
-        other = Dense(self.matrix.conj().T)._on_grids(self.dimsd, self.dims)
-        other.explicit, other.precision = self.explicit, self.precision
-        if "svd" in vars(self):
-            other.svd = self.svd.adjoint()
-        return other._in(self.domain.xp)
+        return self._derived(self.matrix.conj().T, self.dimsd, self.dims, SVD.adjoint)
 
 
 class Sparse(Operator):

@@ -12,6 +12,7 @@ from specarm import drift, problems, theory
 from specarm._backend import Array
 from specarm._reproduce.report import Row, new_figure, slope
 
+_TITLE = "Periodic drift: exponent of 1/T in the squared error plus trace"
 _ORDER = 2
 _DT = 0.002
 _HARMONICS = 128
@@ -54,15 +55,8 @@ def figure(output: Path, quick: bool) -> list[Row]:
             measured, stderr = slope(1 / durations, average, errors.std(axis=1, ddof=1) / np.sqrt(runs))
             rates.append(measured / 2)
             doubts.append(stderr / 2)
-            rows.append(
-                {
-                    "experiment": "Periodic drift: exponent of 1/T in the squared error plus trace",
-                    "case": f"{name}, gamma={gamma:g}",
-                    "claimed": claimed,
-                    "measured": measured,
-                    "stderr": stderr,
-                }
-            )
+            row: Row = {"experiment": _TITLE, "case": f"{name}, gamma={gamma:g}"}
+            rows.append(row | {"claimed": claimed, "measured": measured, "stderr": stderr})
             if gamma in (2, 3):
                 face = colour if gamma == 2 else "none"
                 left.loglog(durations, average, colour + marker, mfc=face, label=rf"$\gamma = {gamma}$, {name}")

@@ -9,6 +9,7 @@ from specarm import problems, theory
 from specarm._reproduce.monte_carlo import simulate
 from specarm._reproduce.report import Row, new_figure, slope
 
+_TITLE = "Logarithmic source: exponent of 1/ln T in the MSE"
 _Q, _P, _STEPS = 1.0, 0.5, 50
 _TIMES = 10 ** np.geomspace(4, 64, 9)
 _FITTED = slice(4, None)  # from T = 1e16
@@ -33,27 +34,16 @@ def figure(output: Path, quick: bool) -> list[Row]:
             mse[i], stderr[i] = np.ravel(runs.mse())
             exact[i] = theory.risk(s, truth, alpha=alpha, t=t, dt=t / _STEPS, **case).mse
         ax.loglog(log_t, theory.mse_bound(s, source, alpha=alphas, t=_TIMES, **case), "C1", label="bound")
-        ax.loglog(
-            log_t,
-            theory.worst_case_risk(s, source, alpha=alphas, t=_TIMES, **case).mse,
-            "C2",
-            label="worst case",
-        )
+        worst = theory.worst_case_risk(s, source, alpha=alphas, t=_TIMES, **case)
+        ax.loglog(log_t, worst.mse, "C2", label="worst case")
         ax.loglog(log_t, exact, "C0", label=f"risk, {_STEPS} steps")
         ax.errorbar(log_t, mse, 2 * stderr, fmt="C0o", fillstyle="none", label="Monte Carlo")
         ax.loglog(log_t, exact[-1] / 2 * (log_t / log_t[-1]) ** (-2 * _Q), "k--", linewidth=1, label=r"$(\ln T)^{-2q}$")
         ax.set(xlabel="ln T", ylabel="MSE", title=method)
         ax.legend(fontsize="small")
         measured, error = slope(1 / log_t[_FITTED], mse[_FITTED], stderr[_FITTED])
-        rows.append(
-            {
-                "experiment": "Logarithmic source: exponent of 1/ln T in the MSE",
-                "case": f"{method}, T from 1e16 to 1e64",
-                "claimed": 2 * _Q,
-                "exact": slope(1 / log_t[_FITTED], exact[_FITTED])[0],
-                "measured": measured,
-                "stderr": error,
-            }
-        )
+        row: Row = {"experiment": _TITLE, "case": f"{method}, T from 1e16 to 1e64", "claimed": 2 * _Q}
+        row["exact"] = slope(1 / log_t[_FITTED], exact[_FITTED])[0]
+        rows.append(row | {"measured": measured, "stderr": error})
     picture.savefig(output / "severe.png")
     return rows

@@ -64,13 +64,8 @@ class Diagnostics:
 
     def __str__(self) -> str:
         chosen = "Alpha was given" if self.rule == "given" else f"Alpha was chosen by the rule {self.rule!r}"
-        return "\n".join(
-            [
-                f"The {self.engine} engine was used: {self.reason}.",
-                f"{chosen}, with the prior {self.prior}.",
-                f"The noise was {self.noise}.",
-                f"The reduced chi-square is {self.reduced_chi2:.3g}, and neighbours in the residual have correlation "
-                f"{self.residual_correlation:.2f}.",
-                *self.warnings,
-            ]
-        )
+        return (
+            f"The {self.engine} engine was used: {self.reason}.\n{chosen}, with the prior {self.prior}.\n"
+            f"The noise was {self.noise}.\nThe reduced chi-square is {self.reduced_chi2:.3g}, and neighbours in the "
+            f"residual have correlation {self.residual_correlation:.2f}."
+        ) + "".join(f"\n{warning}" for warning in self.warnings)

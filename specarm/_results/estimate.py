@@ -57,9 +57,8 @@ class Estimate:
         self._mean = _frozen(self._solver.shown(unknown))
         self.mean = self._domain.give(self._mean)
         self.alpha = choice.best.eps / self._eps_per_alpha if alpha is None else alpha
-        self._local = (
-            None if problem.noise.growth is None else LocalScale(problem.centred, problem.noise.growth, choice)
-        )
+        growth = problem.noise.growth
+        self._local = None if growth is None else LocalScale(problem.centred, growth, choice)
         self._stds: dict[bool, tuple[Array, float]] = {}
 
     def _warn(self) -> "Estimate":
@@ -152,12 +151,9 @@ class Estimate:
             return np.full_like(self._unknown, noise.offset / self.model.operator._flat_gain)
         return best.solver.mean(best.solver.project(frame, {}), best.eps, tikhonov)
 
-    def _parts(self, bias: bool) -> list[WeightedPosterior]:
-        return self._choice.posteriors if bias else [self._choice.best]
-
     def _std(self, bias: bool) -> tuple[Array, float]:
         if bias not in self._stds:
-            total, error, parts = 0.0, 0.0, self._parts(bias)
+            total, error, parts = 0.0, 0.0, self._choice.posteriors if bias else [self._choice.best]
             for part in parts:
                 variance, part_error = part.solver.variance(part.eps, self._method, bias)
                 spread = np.abs(part.solver.shown(self._shift(part))) ** 2 if len(parts) > 1 else 0
@@ -198,10 +194,8 @@ class Estimate:
         count = whole(count, "count", 0)
         rng, parts = self._domain.comm.common(np.random.default_rng(rng)), self._choice.posteriors
         samples = self._domain.xp.empty((count, *self._mean.shape), self._mean.dtype)
-        for sample, index in zip(
-            samples, rng.choice(len(parts), count, p=[part.weight for part in parts]), strict=True
-        ):
-            part = parts[index]
+        chosen = rng.choice(len(parts), count, p=[part.weight for part in parts])
+        for sample, part in zip(samples, (parts[index] for index in chosen), strict=True):
             error = math.sqrt(part.noise) * part.solver.draw(part.eps, self._method, True, rng)
             # Either sign of the shift keeps the samples centred on `mean`, with the variance that `std` reports.
             error = error + rng.choice([-1, 1]) * self._shift(part)
@@ -234,15 +228,10 @@ class Estimate:
         weights : array_like
             Of the shape of `mean`.
         """
-        w = self._weights(weights)
-        variance = sum(
-            part.weight
-            * (
-                part.noise * part.solver.quadratic(w, part.eps, self._method, True)
-                + abs(self._inner(w, self._shift(part))) ** 2
-            )
-            for part in self._choice.posteriors
-        )
+        w, variance = self._weights(weights), 0.0
+        for part in self._choice.posteriors:
+            spread = abs(self._inner(w, self._shift(part))) ** 2
+            variance += part.weight * (part.noise * part.solver.quadratic(w, part.eps, self._method, True) + spread)
         scale = self._local.of_functional(w) if self._local else 1
         return self._inner(w, self._unknown), math.hypot(math.sqrt(variance) * scale, abs(self._inner(w, self._offset)))
 
@@ -315,12 +304,8 @@ class Estimate:
         problem, choice, whitening = self._problem, self._choice, self._solver.whitening
         residual = whitening.apply(problem.frame - self._predicted.ravel())
         noise, checks = problem.variance(choice.level), problem.noise.checks
-        spectrum = choice.rough_spectrum
-        used = (
-            spectrum.free + float(spectrum.dimension(np.array(choice.best.eps)))
-            if spectrum
-            else self.effective_dimension
-        )
+        spectrum, eps = choice.rough_spectrum, np.array(choice.best.eps)
+        used = spectrum.free + float(spectrum.dimension(eps)) if spectrum else self.effective_dimension
         dof = max(whitening.dof - used, 1e-9)
         chi2 = whitening.space.dot(residual, residual) / (noise * dof)
         found = choice.warnings + self._remarks

@@ -118,9 +118,6 @@ def _crossing(std_at: Callable[[float], float], now: float, target: float, reach
     from scipy.optimize import brentq
 
     known = {math.log(previous[0]): previous[1], math.log(factor): std}
-    root = brentq(
-        lambda x: math.log((known.get(x) or std_at(math.exp(x)) or 1e-300) / target),
-        *known,
-        xtol=100 / reach + 1e-7 if reach > 1e6 else 0.02,
-    )
+    xtol = 100 / reach + 1e-7 if reach > 1e6 else 0.02
+    root = brentq(lambda x: math.log((known.get(x) or std_at(math.exp(x)) or 1e-300) / target), *known, xtol=xtol)
     return Time(now * math.exp(root))

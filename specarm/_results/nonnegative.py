@@ -43,9 +43,8 @@ def nonnegative(est: Estimate) -> Array:
         direct = ReferenceFamily(solver.whitening, solver.prior, solver.settings).solver
         u = _by_active_sets(direct.root(eps), direct.mean(est._problem.centred, eps, tikhonov) + origin)
     elif objective := solver.objective(best.data, eps):
-        u = _by_gradients(
-            objective, origin, space if space.scattered else space.whole(objective.centre.size), solver.settings
-        )
+        grid = space if space.scattered else space.whole(objective.centre.size)
+        u = _by_gradients(objective, origin, grid, solver.settings)
     else:
         mean = solver.mean(best.data, eps, tikhonov) + origin
         u = _by_multipliers(lambda w: solver.covariance(w, eps), mean, space, solver.settings)
@@ -99,9 +98,8 @@ def _by_gradients(objective: Objective, origin: Array, space: Space, settings: S
     lowest = space.xp.full(objective.shape, -np.inf)
     inside = lowest[objective.inside]
     inside[...] = -origin if np.ndim(origin) == 0 else -origin.reshape(inside.shape)
-    x = _minimise(
-        objective.apply, -objective.apply(objective.centre), lowest.ravel(), objective.centre, space, settings
-    )
+    apply, centre = objective.apply, objective.centre
+    x = _minimise(apply, -apply(centre), lowest.ravel(), centre, space, settings)
     return x.reshape(objective.shape)[objective.inside].ravel() + origin
 
 

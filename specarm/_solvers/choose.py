@@ -39,11 +39,8 @@ def dense_work(operator: Operator, prior: Prior) -> float:
         return float("inf")
     m, n = operator.shape[0], _columns(operator, prior)
     side = n if prior._power is None else min(m, n)
-    return (
-        float(m * n * min(m, n) + side**2 * min(m, n)) / 2
-        if m * n <= MAX_DENSE and side <= _DENSE_SIDE
-        else float("inf")
-    )
+    within_limits = m * n <= MAX_DENSE and side <= _DENSE_SIDE
+    return (m * n + side**2) * min(m, n) / 2 if within_limits else float("inf")
 
 
 def require_dense(operator: Operator, prior: Prior, name: str) -> None:

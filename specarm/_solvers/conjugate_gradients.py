@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -108,9 +108,8 @@ class ConjugateGradientSolver(IterativeSolver):
             return None  # K* K + eps I has a cluster at eps, which a rough preconditioner would only spread
         inverse = 1 / (coordinates.symbol + eps * self.precision)
         if coordinates.values is None:  # a probed symbol averages over directions that K hardly sees: trust it less
-            inverse = (coordinates.symbol / 3 + eps * self.precision) ** -0.9 * (eps * self.precision).clip(
-                1e-12 * coordinates.symbol
-            ) ** -0.1
+            penalty = eps * self.precision
+            inverse = (coordinates.symbol / 3 + penalty) ** -0.9 * penalty.clip(1e-12 * coordinates.symbol) ** -0.1
         if not in_frequencies:
             basis = coordinates.frequencies
             return lambda r: basis.inverse(inverse * basis.forward(r), overwrite=True)
@@ -178,17 +177,8 @@ class ConjugateGradientSolver(IterativeSolver):
         if known != eps:
             self._preconditioned = known, precondition = eps, self._preconditioner(eps)
         space = self.coordinates.space
-        return conjugate_gradients(
-            lambda c: self._normal(c, eps),
-            rhs,
-            precondition,
-            space,
-            self.settings,
-            rtol=rtol,
-            start=start,
-            enough=enough,
-            sound=sound or within_prior,
-        )
+        normal, sound = partial(self._normal, eps=eps), sound or within_prior
+        return conjugate_gradients(normal, rhs, precondition, space, self.settings, rtol, start, enough, sound)
 
     def working_mean(self, data: Work, eps: float, rtol: float, enough: int | None = None) -> Array:
         """Return Tikhonov's estimate as a working vector, starting from the last one.
@@ -204,10 +194,7 @@ class ConjugateGradientSolver(IterativeSolver):
             early = steps < (enough or 0)  # an early end may be a stall
             return rz <= 0.003 * objective and (not early or self.error_bound(r, eps) <= 0.5 * objective)
 
-        fits = start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype)
-        data.warm["solution"] = self.solve(
-            rhs, eps, rtol, start if fits else None, enough, near_least if enough else None
-        )
+        data.warm["solution"] = self.solve(rhs, eps, rtol, start, enough, near_least if enough else None)
         return data.warm["solution"]
 
     def mean(self, data: Work, eps: float, method: Filter) -> Array:
@@ -241,24 +228,20 @@ class ConjugateGradientSolver(IterativeSolver):
 
     def spectrum(self, data: Work, eps: float) -> Spectrum:
         """Quadrature on Tikhonov's influence at `eps`, which resolves the gains within three decades of it."""
-        space, rng = self.whitening.space, np.random.default_rng(0)
+        space, rng, steps = self.whitening.space, np.random.default_rng(0), policy.QUADRATURE_STEPS
 
-        def nodes(start: Array, rtol: float, steps: int = policy.QUADRATURE_STEPS) -> tuple[Array, Array]:
+        def nodes(start: Array, rtol: float, steps: int) -> tuple[Array, Array]:
             process = Lanczos(lambda z: self.influence(z, eps, rtol), start, space, self.operator.precision)
             process.extend(steps)
             taken, weights = process.quadrature()
             taken = taken.clip(0, 1 - 1e-12)
             return eps * taken / (1 - taken), weights
 
-        data_gain, power = nodes(
-            self.whitening.apply(data.y), max(1e-8, 10 * self.operator.precision), 2 * policy.QUADRATURE_STEPS
-        )
-        probes = [nodes(space.signs(rng, self.is_complex), 1e-4)]
-        probes += [
-            nodes(space.signs(rng, self.is_complex), 1e-4)
-            for _ in range(probe_count(tikhonov(probes[0][0] / eps) @ probes[0][1]) - 1)
-        ]
-        return from_nodes((data_gain, power), probes, self, eps / 1e3)
+        of_data = nodes(self.whitening.apply(data.y), max(1e-8, 10 * self.operator.precision), 2 * steps)
+        probes = [nodes(space.signs(rng, self.is_complex), 1e-4, steps)]
+        more = probe_count(tikhonov(probes[0][0] / eps) @ probes[0][1]) - 1
+        probes += [nodes(space.signs(rng, self.is_complex), 1e-4, steps) for _ in range(more)]
+        return from_nodes(of_data, probes, self, eps / 1e3)
 
     def covariance(self, w: Array, eps: float) -> Array:
         self._require_unique(eps)
@@ -275,9 +258,8 @@ class ConjugateGradientSolver(IterativeSolver):
         coordinates = self.coordinates
         rhs, white = coordinates.adjoint(self.whitening.space.normal(rng, self.is_complex)), coordinates.white(rng)
         if self.prior._penalty:
-            white = Lanczos(self.penalty, white, coordinates.space).function(
-                square_root, policy.DRAW_RTOL / 10, self.settings
-            )
+            process = Lanczos(self.penalty, white, coordinates.space)
+            white = process.function(square_root, policy.DRAW_RTOL / 10, self.settings)
         else:
             white = np.sqrt(self._diagonal) * white
         coordinates.space.combine(rhs, 1, math.sqrt(eps), white)

@@ -84,9 +84,8 @@ class Coordinates:
         y = self._whitening.adjoint(z)
         if self.values is None:
             return self.from_unknown(self._operator._rmatvec(y))
-        c = self._gains[1] * self._left.forward(
-            self.grid.embed(y, self.grid.frame) if self.grid and self._operator._wraps else y
-        )
+        y = self.grid.embed(y, self.grid.frame) if self.grid and self._operator._wraps else y
+        c = self._gains[1] * self._left.forward(y)
         return c if self._root is None else floats(c)
 
     def white(self, rng: np.random.Generator) -> Array:
@@ -120,9 +119,8 @@ class Coordinates:
         for _ in range(policy.SYMBOL_PROBES):
             c = self.adjoint(whitening.space.signs(rng, self._complex))
             total = total + squared(self.unfold(c) if self.frequencies is self.basis else self.frequencies.forward(c))
-        return locally_averaged(
-            total / policy.SYMBOL_PROBES, getattr(self.frequencies, "spectrum", (self.basis.modes,))
-        )
+        shape = getattr(self.frequencies, "spectrum", (self.basis.modes,))
+        return locally_averaged(total / policy.SYMBOL_PROBES, shape)
 
 
 def locally_averaged(values: Array, shape: tuple[int, ...]) -> Array:

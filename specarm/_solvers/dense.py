@@ -64,9 +64,8 @@ class DenseSolver(ModalSolver):
     def mean(self, data: Projection, eps: float, method: Filter) -> Array:
         """Return the estimate without forming `right`, which only error bars need."""
         coefficients, free = self.response(eps, method) * data.coefficients, self._free.shape[1]
-        return (
-            self._free @ coefficients[:free] + self._synthesise((self._directions @ coefficients[free:])[:, None])[:, 0]
-        )
+        penalised = self._synthesise((self._directions @ coefficients[free:])[:, None])[:, 0]
+        return self._free @ coefficients[:free] + penalised
 
     def _uncovered_root(self) -> Array:
         """Return a square root of the prior's covariance outside the modes. It is as large as the prior: not kept."""
@@ -87,17 +86,13 @@ class DenseSolver(ModalSolver):
     def _uncovered(self, w: Array) -> Array:
         if self._covers:
             return 0.0
-        white = (
-            self._root.scales * (w.conj() @ self._root.vectors).conj() - (w.conj() @ self._free @ self._coupling).conj()
-        )
+        row = w.conj()
+        white = (self._root.scales * (row @ self._root.vectors) - row @ self._free @ self._coupling).conj()
         return self._synthesise(self._outside(self._outside(white))[:, None])[:, 0]
 
     @cached_property
-    def _uncovered_diagonal(self) -> Array:
-        return 0.0 if self._covers else squared(self._uncovered_root()).sum(axis=1)
-
     def _uncovered_variance(self) -> Array:
-        return self._uncovered_diagonal
+        return 0.0 if self._covers else squared(self._uncovered_root()).sum(axis=1)
 
     def _draw_white(self, rng: np.random.Generator) -> tuple[Array, Array]:
         white = self.operator.domain.whole(len(self.values)).normal(rng, self.is_complex)

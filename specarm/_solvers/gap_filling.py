@@ -53,9 +53,8 @@ class GapFillingSolver(ConjugateGradientSolver):
             inverse = 1 / (self._strength + (penalty if self._noise is None else self._noise * penalty))
             penalty *= inverse
             variance = inverse if self._noise is None else inverse * self._noise
-            self._last = last = _Diagonal(
-                eps, variance, self._grid.transfer.conj() * inverse, penalty, self._gaps.preconditioner(penalty)
-            )
+            response = np.conj(response := self._grid.transfer * inverse, out=response)
+            self._last = last = _Diagonal(eps, variance, response, penalty, self._gaps.preconditioner(penalty))
         return last
 
     def _in_gaps(
@@ -68,9 +67,8 @@ class GapFillingSolver(ConjugateGradientSolver):
             coefficients *= at.inverse_covariance
             return gaps.values(coefficients)
 
-        return conjugate_gradients(
-            apply, rhs, at.fill, gaps.space, self.settings, rtol=rtol, start=start, scale=scale, sharp=gaps.only_strips
-        )
+        space, sharp = gaps.space, gaps.only_strips
+        return conjugate_gradients(apply, rhs, at.fill, space, self.settings, rtol, start, scale=scale, sharp=sharp)
 
     def completed(self, data: Work, eps: float, rtol: float) -> Array:
         """Return the coefficients of the frame with its gaps filled, so that the estimate is within `rtol`."""
@@ -79,11 +77,10 @@ class GapFillingSolver(ConjugateGradientSolver):
             y = data.y if self.whitening.weights is None else data.y * self.whitening.weights
             data.process = grid.basis.forward(grid.embed(y, grid.frame)), self.operator.codomain.norm(y)
         coefficients, size = data.process
-        amplification = math.sqrt(float(squared(at.response).max() * self._strength.max()))
-        rhs, start = self._gaps.values(-at.inverse_covariance * coefficients), data.warm.get("gaps")
-        fits = start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype)
-        data.warm["gaps"] = w = self._in_gaps(at, rhs, rtol, start if fits else None, size / (amplification or 1))
-        return coefficients + self._gaps.coefficients(w)
+        amplification = math.sqrt(float(self._strength.max())) * float(np.abs(at.response).max())
+        rhs, start = -self._gaps.values(at.inverse_covariance * coefficients), data.warm.get("gaps")
+        data.warm["gaps"] = w = self._in_gaps(at, rhs, rtol, start, size / (amplification or 1))
+        return np.add(filling := self._gaps.coefficients(w), coefficients, out=filling)
 
     def _unknown(self, coefficients: Array) -> Array:
         return self._grid.crop(self._grid.basis.inverse(coefficients, overwrite=True), self._grid.inside)

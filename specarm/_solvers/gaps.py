@@ -38,9 +38,7 @@ class Gaps:
         self._strips = []
         for axis, (part, n) in enumerate(zip(grid.frame, shape, strict=True)):
             if part.stop < n:
-                offsets = [
-                    xp.arange(part.stop if a == axis else 0, k) * prod(shape[a + 1 :]) for a, k in enumerate(shape)
-                ]
+                offsets = [xp.arange(part.stop * (a == axis), k) * prod(shape[a + 1 :]) for a, k in enumerate(shape)]
                 entries = xp.ascontiguousarray(np.moveaxis(reduce(np.add.outer, offsets), axis, 0))
                 self._strips.append((axis, np.searchsorted(margin, entries)))
         self._masked = slice(len(margin), None)

@@ -38,15 +38,12 @@ class GolubKahanSolver(IterativeSolver):
 
     @cached_property
     def _plain(self) -> ConjugateGradientSolver:
-        return ConjugateGradientSolver(
-            Coordinates(self.whitening, self.prior), self.whitening, self.prior, self.settings
-        )
+        whitening, prior = self.whitening, self.prior
+        return ConjugateGradientSolver(Coordinates(whitening, prior), whitening, prior, self.settings)
 
     def _process(self, z: Array) -> GolubKahan:
-        K = self.K
-        return GolubKahan(
-            K._matvec, K._rmatvec, z, K.domain, K.codomain, covariance=self._covariance, precision=K.precision
-        )
+        K, C = self.K, self._covariance
+        return GolubKahan(K._matvec, K._rmatvec, z, K.domain, K.codomain, covariance=C, precision=K.precision)
 
     def _gain(self, nodes: Array) -> Array:
         return nodes ** (self._p + 1)
@@ -66,9 +63,7 @@ class GolubKahanSolver(IterativeSolver):
             error = float(np.linalg.norm(weights - np.pad(previous, (0, len(weights) - len(previous)))))
             error /= float(np.linalg.norm(weights)) or 1
             if error <= rtol and not process.done:
-                low, high = (
-                    self._bracket([process.quadrature(radau)], lambda g: 1 / (1 + g / eps)) for radau in (False, True)
-                )
+                low, high = (self._bracket([process.quadrature(r)], lambda g: 1 / (1 + g / eps)) for r in (False, True))
                 error = max(error, rtol * (high / low - 1) / 0.01)
             if error <= rtol or (process.done and len(weights) == len(process.alphas)):
                 return process.combine(weights)
@@ -102,9 +97,8 @@ class GolubKahanSolver(IterativeSolver):
         process = self._data_process(data)
         process.extend(steps)
         self._probes.extend(probes, steps)
-        (own, others), (own_radau, others_radau) = (
-            ([process.quadrature(r)], self._probes.nodes(r)) for r in (False, True)
-        )
+        own, own_radau = [process.quadrature(False)], [process.quadrature(True)]
+        others, others_radau = self._probes.nodes(False), self._probes.nodes(True)
         rules = [(self._gain(nodes), weights) for nodes, weights in own + others]
         spectrum = from_nodes(rules[0], rules[1:], self, 0.0)
         if process.done and all(p.done for p in self._probes.processes):
@@ -141,9 +135,8 @@ class GolubKahanSolver(IterativeSolver):
         """Return f(K* K) w."""
         K = self.K
         process = Lanczos(lambda u: K._rmatvec(K._matvec(u)), w, K.domain, K.precision)
-        return process.function(
-            lambda nodes: f(np.where(nodes > 10 * K.precision * nodes.max(), nodes, 0)), rtol, self.settings
-        )
+        rounding = 10 * K.precision
+        return process.function(lambda nodes: f(nodes * (nodes > rounding * nodes.max())), rtol, self.settings)
 
     def _posterior(self, nodes: Array, eps: float) -> Array:
         return nodes**self._p / (eps + self._gain(nodes))
@@ -153,9 +146,8 @@ class GolubKahanSolver(IterativeSolver):
         if self._single:
             return self._single.covariance(w, eps)
         if self._covariance is None:
-            return self._of_normal(
-                lambda nodes: self._posterior(nodes, eps), w, max(self.rtol, 1e-5 * (self._p % 1 > 0))
-            )
+            rtol = max(self.rtol, 1e-5 * (self._p % 1 > 0))
+            return self._of_normal(lambda nodes: self._posterior(nodes, eps), w, rtol)
         spread = self._covariance(w) / eps
         return spread - self.filtered(self.K._matvec(spread), eps, tikhonov, max(self.rtol**2, 1e-12))
 
@@ -166,9 +158,8 @@ class GolubKahanSolver(IterativeSolver):
         if self._covariance is None:
             return self._of_normal(lambda nodes: np.sqrt(self._posterior(nodes, eps)), white, policy.DRAW_RTOL / 3)
         # The prior's draw is far larger than what the data leave of it, so both steps need more digits.
-        u = Lanczos(self._covariance, white, self.operator.domain).function(
-            square_root, 1e-4, self.settings
-        ) / math.sqrt(eps)
+        process = Lanczos(self._covariance, white, self.operator.domain)
+        u = process.function(square_root, 1e-4, self.settings) / math.sqrt(eps)
         noise = self.whitening.space.normal(rng, self.is_complex)
         return u - self.filtered(self.K._matvec(u) + noise, eps, tikhonov, 1e-5)
 

@@ -1,4 +1,4 @@
-"""What the matrix-free solvers method: every error bar follows from solves."""
+"""What the matrix-free solvers share: every error bar follows from solves."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -62,10 +62,8 @@ class IterativeSolver(Solver):
         space, z = self.operator.domain, self.covariance(w, eps)
         total = space.dot(w, z) if bias else 0.0
         if not method.is_posterior(bias):
-            excess = self.filtered(
-                self.K._matvec(z), eps, Filter(lambda x: method.error(x, bias) - bias), max(self.rtol, 1e-5)
-            )
-            total += space.dot(w, excess)
+            excess = Filter(lambda x: method.error(x, bias) - bias)
+            total += space.dot(w, self.filtered(self.K._matvec(z), eps, excess, max(self.rtol, 1e-5)))
         return max(total, 0.0)
 
     def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:
@@ -75,9 +73,8 @@ class IterativeSolver(Solver):
         u = self.posterior_draw(eps, rng)
         if method.is_posterior(bias):
             return u
-        return u + self.filtered(
-            self.K._matvec(u), eps, Filter(lambda x: np.sqrt(method.error(x, bias)) - 1), policy.DRAW_RTOL
-        )
+        excess = Filter(lambda x: np.sqrt(method.error(x, bias)) - 1)
+        return u + self.filtered(self.K._matvec(u), eps, excess, policy.DRAW_RTOL)
 
     def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
         space = self.operator.domain

@@ -49,6 +49,7 @@ class ModalSolver(Solver):
     precision: Array
     counts: Array = None
     right: Basis
+    _uncovered_variance: Array
 
     def coefficients(self, y: Array) -> Array:
         """Return the coefficients, (modes,), of a frame that is not yet whitened."""
@@ -60,9 +61,6 @@ class ModalSolver(Solver):
 
     def _uncovered(self, w: Array) -> Array:
         """Return the prior covariance in the directions that no mode covers, times `w`."""
-        raise NotImplementedError
-
-    def _uncovered_variance(self) -> Array:
         raise NotImplementedError
 
     def _draw_white(self, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -88,11 +86,8 @@ class ModalSolver(Solver):
         response = self._posterior(eps)
         if not method.is_tikhonov:
             response *= method.over_tikhonov(self.gain / eps)
-        return (
-            response * self.values.conj()
-            if self.values.dtype.kind == "c"
-            else np.multiply(response, self.values, out=response)
-        )
+        is_complex = self.values.dtype.kind == "c"
+        return response * self.values.conj() if is_complex else np.multiply(response, self.values, out=response)
 
     def _posterior(self, eps: float) -> Array:
         total = eps * self.precision
@@ -157,7 +152,7 @@ class ModalSolver(Solver):
         if covered is None:
             space = self.operator.domain
             return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), space, self.settings)
-        return self.shown(covered + self._uncovered_variance() / eps if bias else covered), 0.0
+        return self.shown(covered + self._uncovered_variance / eps if bias else covered), 0.0
 
     def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:
         white, uncovered = self._draw_white(rng)

@@ -36,9 +36,8 @@ class _Stacked:
     def _angles(self) -> tuple[Array, Array]:
         """The cosine-sine decomposition's common vectors, and each one's x."""
         vectors = scipy.linalg.eigh(self.bottom.conj().T @ self.bottom)[1]
-        return vectors, squared(self.top @ vectors).sum(axis=0) / squared(self.bottom @ vectors).sum(axis=0).clip(
-            1e-200
-        )
+        top, bottom = (squared(part @ vectors).sum(axis=0) for part in (self.top, self.bottom))
+        return vectors, top / bottom.clip(1e-200)
 
     def function(self, f: Callable[..., Array]) -> Array:
         """Return the matrix f(x), in the coordinates of `top`'s columns."""

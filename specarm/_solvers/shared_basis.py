@@ -65,6 +65,7 @@ class SharedBasisSolver(ModalSolver):
     def _uncovered(self, w: Array) -> Array:
         return 0.0 if self._covers else self._outside(self._outside(w))
 
+    @property
     def _uncovered_variance(self) -> Array:
         if self._covers:
             return 0.0

@@ -1,1 +1,1 @@
-"""Frames as they arrive: reading them, their running statistics, and the two filters."""
+"""The two streaming filters, and their checkpoints."""

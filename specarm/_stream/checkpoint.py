@@ -28,22 +28,12 @@ def save(file: File, model: Model, statistics: Statistics, state: dict[str, Any]
     """Write a filter's parts and the user's `extra` entries to `file`."""
     monitor = statistics.monitor
     patch = monitor.patch() if monitor else None
-    groups = {
-        "model": fingerprint(model),
-        "frames": _statistics_entries(statistics),
-        "masked_patch" if patch and np.ndim(patch.time) else "patch": dict(
-            zip(_PATCH, vars(patch).values(), strict=True)
-        )
-        if patch
-        else {},
-        "stationary": state,
-    }
-    entries = {
-        f"{group}/{name}": host(value)
-        for group, items in groups.items()
-        for name, value in items.items()
-        if value is not None
-    }
+    groups = {"model": fingerprint(model), "frames": _statistics_entries(statistics), "stationary": state}
+    if patch:
+        fields = dict(zip(_PATCH, vars(patch).values(), strict=True))
+        groups["masked_patch" if np.ndim(patch.time) else "patch"] = fields
+    named = ((f"{group}/{name}", value) for group, items in groups.items() for name, value in items.items())
+    entries = {name: host(value) for name, value in named if value is not None}
     comm = model.operator.domain.comm
     if len(set(comm.exchange(os.path.abspath(file), "the checkpoint's name"))) < comm.size:
         raise ValueError("each rank saves its own part, so give each its own file, such as f'state-{rank}.npz'")
@@ -72,9 +62,8 @@ def _read_statistics(model: Model, frames: dict[str, Array], patch: dict[str, Ar
     statistics.exposure, statistics.repeats = frames.get("exposure"), frames.get("repeats")
     statistics.loudest = tuple((float(energy), int(index)) for energy, index in frames["loudest"])
     if patch:
-        statistics.monitor = DriftMonitor(
-            Patch(*(patch[key] if patch[key].ndim else patch[key].item() for key in _PATCH))
-        )
+        fields = (patch[key] if patch[key].ndim else patch[key].item() for key in _PATCH)
+        statistics.monitor = DriftMonitor(Patch(*fields))
     elif statistics.count:
         statistics.monitor = None
     return statistics
@@ -89,10 +78,8 @@ def read(file: File, model: Model, ours: Fingerprint) -> tuple[Statistics, Entri
 
     try:
         require_same(ours, group("model"), model.operator.precision, name)
-        statistics, state = (
-            _read_statistics(model, group("frames"), group("patch") or group("masked_patch")),
-            group("stationary"),
-        )
+        patch, state = group("patch") or group("masked_patch"), group("stationary")
+        statistics = _read_statistics(model, group("frames"), patch)
         if state and state["alphas"].size and state["step"].size and state["runs"].size:
             _require(state, "stationary", unknowns=(len(state["alphas"]), model.operator.shape[1]), unit=(), level=())
     except KeyError as error:

@@ -109,17 +109,15 @@ class NonStationaryARM(StreamFilter):
         problem = self.model.least_squares(self._statistics)
         search, named = self.model.search_for(problem.whitening), isinstance(alpha, str)
         # An alpha that was chosen for the user can be chosen again, unless the user has limited the steps.
-        retries = (
-            policy.RETRIES if named and search.family.least_noise and self.model.settings.maxiter == MAXITER else ()
-        )
+        can_retry = named and search.family.least_noise and self.model.settings.maxiter == MAXITER
+        retries = policy.RETRIES if can_retry else ()
         for caution in (1, *retries):
             warm = dict(self._warm) if caution == 1 else {}
             try:
-                choice = (
-                    by_rule(search, problem, alpha, chosen, warm, caution)
-                    if isinstance(alpha, str)
-                    else at_alpha(search, problem, alpha, warm)
-                )
+                if isinstance(alpha, str):
+                    choice = by_rule(search, problem, alpha, chosen, warm, caution)
+                else:
+                    choice = at_alpha(search, problem, alpha, warm)
                 unknown = choice.best.solver.mean(choice.best.data, choice.best.eps, chosen)
                 break
             except ConvergenceError:

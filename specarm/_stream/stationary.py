@@ -156,22 +156,14 @@ class StationaryARM(StreamFilter):
         level, chosen = problem.noise.level or self._level, self._tracks[index]
         inflation = problem.noise.checks.inflation if self.model.noise_level is None else 1.0
         history = replace(self._history, loudness=inflation * (level / self._level) ** 2)
-        best = WeightedPosterior(
-            solver, solver.project(problem.centred, {}), chosen.weight / self.time, problem.variance(self._level)
-        )
+        data = solver.project(problem.centred, {})
+        best = WeightedPosterior(solver, data, chosen.weight / self.time, problem.variance(self._level))
         choice = Choice(search, best, level, rule if len(self.alphas) > 1 else "given", warnings=warnings)
         return Estimate(self.model, problem, choice, history, chosen.unknown(), self.alphas[index])
 
     def _state(self) -> dict[str, Any]:
-        history = self._history
-        state = {
-            "alphas": self.alphas,
-            "step": self.step,
-            "runs": np.reshape(history.runs, (-1, 2)),
-            "unit": history.unit,
-        }
-        if history.table is not None:
-            state["table"] = history.table
+        history, runs = self._history, np.reshape(self._history.runs, (-1, 2))
+        state = {"alphas": self.alphas, "step": self.step, "runs": runs, "unit": history.unit, "table": history.table}
         if self._tracks:
             state |= {"level": self._level, "unknowns": np.stack([each.unknown() for each in self._tracks])}
         return state
@@ -179,8 +171,7 @@ class StationaryARM(StreamFilter):
     def _restore(self, state: dict[str, Array]) -> None:
         if "unknowns" in state:
             runs = tuple((float(dt), int(count)) for dt, count in state["runs"])
-            self._history = replace(
-                self._history, time=self.time, runs=runs, unit=float(state["unit"]), table=state.get("table")
-            )
+            unit, table = float(state["unit"]), state.get("table")
+            self._history = replace(self._history, time=self.time, runs=runs, unit=unit, table=table)
             self._level = float(state["level"])
             self._start(self._statistics.mean.dtype.kind == "c", list(state["unknowns"]))

@@ -1,6 +1,7 @@
 """The stationary filter's state for one alpha, and its step."""
 
 import copy
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Track:
         self._origin = space.zeros(solver.is_complex) + (0 if origin is None else space.xp.asarray(origin))
 
     def prepare(self, y: Array) -> Array:
-        """Do the work on a frame that all tracks of one solver method."""
+        """Do the work on a frame that all tracks of one solver share."""
         return y
 
     def step(self, y: Array, dt: float) -> "Track":
@@ -78,8 +79,5 @@ class ModalTrack(Track):
 
 def track(solver: Solver, method: Filter, weight: float, origin: Array) -> Track:
     """Return the quickest kind of track that `solver` allows."""
-    return (
-        ModalTrack(solver, method, weight, origin)
-        if isinstance(solver, ModalSolver)
-        else Track(solver, method, weight, origin)
-    )
+    kind: Any = ModalTrack if isinstance(solver, ModalSolver) else Track
+    return kind(solver, method, weight, origin)

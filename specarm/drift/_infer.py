@@ -65,11 +65,8 @@ def _prior(order: float, alpha: float | str, harmonics: int | None, period: floa
         raise ValueError(f"order must lie between 1 and 4; got {order!r}")
     if isinstance(alpha, str):
         one_of(alpha, ("auto",), "alpha, unless it is a number,")
-    return Prior(
-        float(order),
-        None if isinstance(alpha, str) else positive(alpha, "alpha") * period**2,
-        None if harmonics is None else whole(harmonics, "harmonics", 1, MAX_HARMONICS),
-    )
+    weight = None if isinstance(alpha, str) else positive(alpha, "alpha") * period**2
+    return Prior(float(order), weight, None if harmonics is None else whole(harmonics, "harmonics", 1, MAX_HARMONICS))
 
 
 def _final_fit(tally: Tally, form: Form, prior: Prior, variance: float, pilot: Fit, settled: bool) -> tuple[Fit, bool]:

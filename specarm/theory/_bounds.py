@@ -148,9 +148,7 @@ _MSE: dict[str, dict[str, Bound]] = {
         "theorem_3_3_1": lambda c: _prop_3_1_1(c) + c.scaled_dimension(),
         "theorem_3_3_2": lambda c: _prop_3_1_2(c) + c.scaled_dimension(),
     },
-    "stationary": {
-        "theorem_3_7": lambda c: _prop_3_5(c) + _VARIANCE["stationary"]["prop_3_6"](c),
-    },
+    "stationary": {"theorem_3_7": lambda c: _prop_3_5(c) + _VARIANCE["stationary"]["prop_3_6"](c)},
 }
 
 

@@ -40,11 +40,8 @@ def energies(svd: SVD, error: Array) -> tuple[Array, Array, Array]:
     counts = np.ones(basis.modes) if basis.counts is None else basis.counts
     coefficients = basis.forward(error)
     outside = 0.0 if basis.complete else np.linalg.norm(error - basis.inverse(coefficients)) ** 2
-    return (
-        np.append(np.abs(svd.values) ** 2, 0),
-        np.append(counts, basis.size - counts.sum()),
-        np.append(counts * np.abs(coefficients) ** 2, outside),
-    )
+    kappa, energy = np.append(np.abs(svd.values) ** 2, 0), np.append(counts * np.abs(coefficients) ** 2, outside)
+    return kappa, np.append(counts, basis.size - counts.sum()), energy
 
 
 def given_energies(s: Array, truth: Array) -> tuple[Array, Array, Array]:
