@@ -11,7 +11,8 @@ from pathlib import Path
 from benchmarks.harness import fresh
 from benchmarks.page import PAGE, measure, split
 
-SUITE = ("speed", "matrix_free", "engines", "scaling", "accuracy", "forecasts", "drift", "monte_carlo", "files", "mpi")
+SUITE = ("speed", "matrix_free", "engines", "scaling", "accuracy", "flaws", "forecasts")
+SUITE += ("drift", "monte_carlo", "files", "mpi")
 ON_REQUEST = ("gpu",)
 
 
@@ -38,7 +39,7 @@ def main():
             failed.append(section)
             continue
         before, after = split(options.page, section)
-        options.page.write_text(f"{before}\n\n{text}\n\n{after}", encoding="utf-8")
+        options.page.write_text(f"{before}\n{text}\n{after}", encoding="utf-8")
         print(text.splitlines()[-1], end="\n\n", flush=True)
     if failed:
         sys.exit(f"failed, and left as they were: {', '.join(failed)}")

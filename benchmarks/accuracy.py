@@ -1,4 +1,11 @@
-"""How near the defaults come to an alpha chosen with the truth in hand, and how honest their error bars are."""
+"""How near the defaults come to an alpha chosen with the truth in hand, and how honest their error bars are.
+
+The images are under a Gaussian, a disc and a motion blur, at noise 3e-2, 3e-3 and 3e-4, and cut from the wider scene.
+"Noise found" is over the true level; one frame with very low noise hardly shows that level under a blur with zeros.
+The photon counts are ten frames of 96 x 96 under a Gaussian blur. "Weighted" gives the fitted noise back as
+`noise_std`, and "features" are the pixels a quarter of the range or more from the median. Smoothed noise has a
+Gaussian's width in pixels and an rms of 3e-2 or 3e-3, on the first five images rounded to 8 bits.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -27,8 +34,7 @@ FURTHER = (
     "retina",
     "cell",
 )
-LINES = "Each 1-D problem under the defaults"
-FOLDED = (LINES,)
+ON_PAGE = ("The defaults",)
 
 
 def line_problems():
@@ -208,8 +214,10 @@ def smoothed_noise(size=256):
     ]
 
 
-def summary(rules, cases, pictures):
-    """Return the figures that have a target."""
+def summary(rules, cases, pictures, counts, smoothed):
+    """Return the main figures of the other tables."""
+    worst = {width: max(row["worst"] for row in smoothed if row["noise's width"] <= width) for width in (1.5, 2.5)}
+    weighted = max(row["error, weighted"] / row["error"] for row in counts)
     default = next(row for row in rules if row["method"] == "default")
     figures = [
         ("1-D: median error ratio", default["median error ratio"], "at most 1.3"),
@@ -219,19 +227,23 @@ def summary(rules, cases, pictures):
         ("images: worst error over the peer's", max(row["worst error over the peer's"] for row in pictures), "below 1"),
         ("first five images: least coverage", min(row["least coverage"] for row in pictures[:5]), "at least 0.9"),
         ("all images: least coverage", min(row["least coverage"] for row in pictures), "at least 0.9"),
+        ("photon counts: least coverage", min(row["coverage"] for row in counts), ""),
+        ("photon counts: worst error of a weighted fit, over the default's", weighted, ""),
+        *((f"noise smoothed over up to {w} pixels: worst error over the frame's", worst[w], "") for w in worst),
     ]
     return [dict(zip(("figure", "measured", "target"), figure, strict=True)) for figure in figures]
 
 
 def run(seeds=100, size=256):
     (rules, cases), pictures = fresh(lines, seeds), fresh(images, size)
+    counts, smoothed = fresh(photons), fresh(smoothed_noise, size)
     return [
-        *table("The defaults", summary(rules, cases, pictures)),
+        *table("The defaults", summary(rules, cases, pictures, counts, smoothed)),
         *table(f"Each rule on the 1-D problems, {seeds} seeds", rules),
-        *table(LINES, cases),
+        *table("Each 1-D problem under the defaults", cases),
         *table("Each image", pictures),
-        *table("Photon counts", fresh(photons)),
-        *table("Smoothed noise in one frame", fresh(smoothed_noise, size)),
+        *table("Photon counts", counts),
+        *table("Smoothed noise in one frame", smoothed),
     ]
 
 

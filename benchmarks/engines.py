@@ -1,6 +1,11 @@
 """The three engines beside each other, over the size and the number of frames, and how well "auto" chooses.
 
 Every time in the chart covers a whole job on a new model: set-up, frames, and read-outs with their choice of alpha.
+
+Alpha is automatic, and the noise of 1% a frame is given. The operators are the `gravity` kernel, and a Gaussian blur as
+a stored matrix and as PyLops' `Convolve2D`. Jobs of more than a few seconds are extrapolated, and marked by `~` or a
+hollow point: over frames at the pace of the last read-outs, and over size as n^2.7 for a factorisation and as the cost
+of one product for the matrix-free engine.
 """
 
 import itertools
@@ -28,7 +33,7 @@ PATIENCE = 4.0
 """A job that is expected to take more seconds is skipped, and one that takes twice as many is stopped."""
 
 CHART = "Seconds for each engine"
-FOLDED = (CHART,)
+ON_PAGE = ("Spectral against direct",)
 
 
 def against_direct(n):

@@ -16,6 +16,7 @@ import specarm
 from benchmarks.harness import once, show, table
 
 PHOTOGRAPHS = ("camera", "coins", "grass", "text", "coffee", "immunohistochemistry", "cat", "horse", "microaneurysms")
+ON_PAGE = ("Error over the mean frame's",)
 
 
 def scene(kind, shape, rng):
@@ -177,11 +178,12 @@ def summary(flaw, rows):
     }
 
 
-def run(first=100_000, count=4000):
+def run(first=200_000, count=4000):
     rows = [trial(seed) for seed in range(first, first + count)]
     flaws = [summary(flaw, [row for row in rows if row["flaw"] == flaw]) for flaw in FLAWS[:count]]
     worst = sorted(rows, key=lambda row: -row["ratio"])[:12]
-    return table("Error over the mean frame's", [*flaws, summary("all", rows)]) + table("The worst", worst)
+    totals = [flaws[FLAWS.index("none")], summary("any", [row for row in rows if row["flaw"] != "none"])]
+    return table("Error over the mean frame's", totals) + table("By flaw", flaws) + table("The worst", worst)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Timing, memory and tables for the benchmarks.
 
 A benchmark is a module whose `run()` returns rows: dicts from a column's heading to a number or a text. A row's "table"
-entry, if any, is the title of the table that it belongs to. The module may also have a `plot(rows)` that returns a
-Matplotlib figure. Run alone, as ``python -m benchmarks.speed``, it prints its tables and writes nothing.
+entry, if any, is the title of the table that it belongs to. `ON_PAGE` names the tables that the manual keeps, if not
+all, and a `plot(rows)` may return a Matplotlib figure. Run alone, as ``python -m benchmarks.speed``, a benchmark prints
+its tables and writes nothing.
 """
 
 import multiprocessing
@@ -85,16 +86,11 @@ def _grid(rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def markdown(rows, folded=()):
-    """Return rows as titled tables. A web page shows those whose titles are in `folded` only on a click."""
-    parts = []
-    for title in dict.fromkeys(row.get("table") for row in rows):
-        grid = _grid([row for row in rows if row.get("table") == title])
-        if title in folded:
-            parts.append(f"<details><summary>{title}</summary>\n\n{grid}\n\n</details>")
-        else:
-            parts.append(f"**{title}**\n\n{grid}" if title else grid)
-    return "\n\n".join(parts)
+def markdown(rows):
+    """Return rows as tables, which get their titles if there are several."""
+    titles = dict.fromkeys(row.get("table") for row in rows)
+    grids = {title: _grid([row for row in rows if row.get("table") == title]) for title in titles}
+    return "\n\n".join(f"**{title}**\n\n{grid}" if len(grids) > 1 else grid for title, grid in grids.items())
 
 
 def show(rows):

@@ -1,4 +1,11 @@
-"""Matrix-free solves: automatic alpha against a sweep in PyLops, and a fixed alpha against SciPy's lsqr."""
+"""Matrix-free solves: automatic alpha against a sweep in PyLops, and a fixed alpha against SciPy's lsqr.
+
+Both sides get the same operator, known only by its products. The sweep calls `regularized_inversion` with a Laplacian
+at ten weights, from the operator's norm down to a thousandth of it. Each solve starts from the one before and stops at
+lsqr's default tolerance, 1e-6, or in the loose sweep at 1e-4. Its best point is picked with the truth in hand. The
+targets are an eighth of the sweep's products and time, an error within 3% of that best, and 80% of the time inside the
+operator and the transforms. At a fixed alpha, lsqr gets the steps that leave it just short of specarm's accuracy.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
@@ -20,6 +27,7 @@ SWEEP_TOLERANCES = 1e-6, 1e-4
 """lsqr's default, and a loose one that still finds the same best error to about 0.3%."""
 
 TRANSFORMS = [inverse + name for inverse in ("", "i") for name in ("fft", "rfft", "fftn", "rfftn", "dctn", "dstn")]
+ON_PAGE = ("Automatic alpha against a ten-point sweep",)
 
 
 class Meter:

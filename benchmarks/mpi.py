@@ -1,4 +1,8 @@
-"""CT split by angle over the ranks of a real MPI job, each with one thread."""
+"""CT split by angle over the ranks of a real MPI job, each with one thread.
+
+The projection to 64 ranks divides the operator's time by 64, keeps the work that every rank repeats on the broadcast
+unknown, and charges each collective 6 hops of 2 microseconds on a network of 10 GB/s.
+"""
 
 import json
 import os
@@ -17,6 +21,7 @@ from specarm import problems
 SIDE, ANGLES, RANKS = 256, 360, 64
 LATENCY, BANDWIDTH = 2e-6, 1e10
 """The network of the projection: seconds for a message, and bytes a second."""
+ON_PAGE = ("Measured",)
 
 
 def rank_main(side, angles):

@@ -27,10 +27,11 @@ def machine():
 
 
 def measure(section, folder):
-    """Run a section, save its plot under `folder`, and return its text."""
+    """Run a section, save its plot under `folder`, and return its text for the page. Every table is printed."""
     module = importlib.import_module(f"benchmarks.{section}")
     seconds, rows = once(module.run)
-    parts = [markdown(rows, getattr(module, "FOLDED", ()))]
+    kept = getattr(module, "ON_PAGE", None)
+    parts = [markdown([row for row in rows if kept is None or row["table"] in kept])]
     show(rows)  # before a plot can fail
     if hasattr(module, "plot"):
         image = f"images/performance-{section.replace('_', '-')}.png"

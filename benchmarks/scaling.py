@@ -1,4 +1,8 @@
-"""How the time and memory of a default deconvolution grow with the pixels, and those of a stream with the frames."""
+"""How the time and memory of a default deconvolution grow with the pixels, and those of a stream with the frames.
+
+Each frame is cut from a wider scene of blobs, blurred by a Gaussian of 1.5 pixels, with a noise of 0.01 that is not
+given. The unknown is the frame and a margin of 6 pixels.
+"""
 
 import math
 from functools import reduce
@@ -12,6 +16,7 @@ from benchmarks.harness import distance, fresh, least, peak_bytes, show, table
 SHAPES = (*((n, n) for n in (128, 256, 512, 1024, 2048, 4096)), *((n, n, n) for n in (32, 64, 128, 256)))
 NOISE, RADIUS = 0.01, 6
 SIZES = "Deconvolution with the default boundary and automatic alpha"
+ON_PAGE = ("Ten times the work",)
 
 
 def _psf(axes):

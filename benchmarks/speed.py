@@ -1,4 +1,17 @@
-"""The main jobs, each beside a peer and beside what the machine can do, at equal or better accuracy."""
+"""The main jobs, each beside a peer and beside what the machine can do, at equal or better accuracy.
+
+Where the time goes in the rows that are short of a target:
+
+- A stack: each entry is widened to float64 for a running mean and variance, so arithmetic and not memory sets the pace.
+- One frame a call: a third is the copy that lets the caller reuse its buffer, and half is folding eight such copies at
+  a time into 16 MB of statistics.
+- Periodic deconvolution: three transforms take a third, grouping the modes and fitting the prior a quarter, and the
+  prior's fractional power a tenth.
+- Unknown boundary: the periodic grid is larger than the frame, and its transforms take over half. The strips'
+  preconditioner takes a fifth, and set-up is counted too.
+- Stationary step: besides the transform, there is a pass each for the check for NaN, the statistics and the step.
+- filterpy: four fifths is LAPACK's SVD. An eigendecomposition of A* A is quicker, but loses small singular values.
+"""
 
 import compileall
 import os
@@ -21,6 +34,7 @@ from specarm import priors, problems
 
 SIDE = 1024
 PEERS, LIMITS = "Against the peers", "Against the machine's limit"
+ON_PAGE = (PEERS,)
 
 
 @dataclass
