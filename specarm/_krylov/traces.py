@@ -78,19 +78,11 @@ class Probes:
         return [process.quadrature(radau) for process in self.processes]
 
 
-def trace_nodes(
-    operator: Any,
-    f: Map,
-    *,
-    rtol: float = 0.01,
-    most_probes: int = 200,
-    rng: Seed = 0,
-    settings: Settings | None = None,
-) -> list[tuple[Array, Array]]:
+def trace_nodes(operator: Any, f: Map, rng: Seed = 0, rtol: float = 0.01) -> list[tuple[Array, Array]]:
     """Return per-probe nodes and weights of the spectrum of K*K that give the trace of `f` to about `rtol`.
 
     `f` maps nodes (k,) to values (..., k), with f(0) = 0. Steps are added until the Gauss and Gauss-Radau rules agree,
-    and probes until the standard error is `rtol` / 2 or there are `most_probes`.
+    and probes until the standard error is `rtol` / 2 or there are 200.
     """
     probes = Probes(operator, np.dtype(operator.dtype).kind == "c", rng=rng)
     count, steps = 4, 10
@@ -102,9 +94,9 @@ def trace_nodes(
         gap = float(np.max(np.abs((upper - lower).mean(axis=0)) / size))
         error = float(np.max(upper.std(axis=0, ddof=1) / size)) / math.sqrt(count)
         if gap > rtol / 2:
-            (settings or Settings()).check("Lanczos quadrature", steps, gap)
+            Settings().check("Lanczos quadrature", steps, gap)
             steps += steps // 2
-        elif error > rtol / 2 and count < most_probes:
-            count = min(most_probes, max(count + 4, math.ceil(count * (2 * error / rtol) ** 2)))
+        elif error > rtol / 2 and count < 200:
+            count = min(200, max(count + 4, math.ceil(count * (2 * error / rtol) ** 2)))
         else:
             return nodes
