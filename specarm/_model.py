@@ -14,7 +14,7 @@ from specarm._checks import flat_on_grid, one_of, positive, whole
 from specarm._krylov import MAXITER, Settings
 from specarm._learning import Search
 from specarm._least_squares import LeastSquares, Whitened, Whitening
-from specarm._operators import Diagonal, Operator, acting_on, as_operator, as_symmetric
+from specarm._operators import Diagonal, Operator, RealDomain, acting_on, as_operator, as_symmetric
 from specarm._solvers import ENGINES, require_dense
 from specarm.noise import Stationary
 from specarm.priors import Prior, Smoothness
@@ -42,6 +42,8 @@ class Model:
     engine : {"auto", "spectral", "matrix-free", "direct"}
         "auto" is spectral if operator, noise and prior share a fast basis, or if a dense SVD is quick; otherwise it is
         matrix-free. "direct" is a slow, independent reference.
+    real : bool
+        Whether the unknown is real though the operator or the frames are complex, as in MRI or impedance spectra.
     rtol : float
         The relative error that the matrix-free engine allows in the mean.
     maxiter : int, optional
@@ -62,11 +64,14 @@ class Model:
         mask: Any = None,
         engine: str = "auto",
         *,
+        real: bool = False,
         rtol: float = 1e-6,
         maxiter: int | None = None,
         progress: Callable[[str], object] | bool | None = None,
     ) -> None:
-        self.operator = A = as_operator(A)
+        A = as_operator(A)
+        self.real = bool(real) or A.real_domain
+        self.operator = A = RealDomain(A) if self.real and A.dtype.kind == "c" and not A.real_domain else A
         self.engine = one_of(engine, ENGINES, "engine")
         if not positive(rtol, "rtol") < 1:
             raise ValueError(f"rtol must be below 1; got {rtol!r}")
@@ -153,8 +158,8 @@ class Model:
         own = [self.prior_mean, getattr(self.prior, "operator", None)]
         given = [self.operator, self.baseline, self.noise_cov, *own]
         self.is_complex = any(getattr(part, "dtype", None) == np.complex128 for part in given)
-        if self.operator.real_domain and any(getattr(part, "dtype", None) == np.complex128 for part in own):
-            raise ValueError("this operator takes real unknowns only, so the prior must be real")
+        if self.real and any(getattr(part, "dtype", None) == np.complex128 for part in own):
+            raise ValueError("the unknown is real, so the prior must be real")
 
     def whitening(self, is_complex: bool) -> Whitening:
         """Return the noise's shape as far as the model states it, for real or complex frames.
@@ -163,8 +168,9 @@ class Model:
         """
         is_complex = is_complex or self.is_complex
         if is_complex not in self._whitenings:
-            whitening = Whitening(self.operator, is_complex, self._weights, self.noise_cov, self.baseline)
-            self._whitenings[is_complex] = whitening
+            A = self.operator
+            A = RealDomain(A) if self.real and is_complex and not A.real_domain else A
+            self._whitenings[is_complex] = Whitening(A, is_complex, self._weights, self.noise_cov, self.baseline)
         return self._whitenings[is_complex]
 
     def search_for(self, whitening: Whitening) -> Search:
@@ -189,7 +195,7 @@ class Model:
         """
         if statistics.count == 0:
             raise ValueError("there are no frames yet; pass at least one")
-        A, whitening = self.operator, self.whitening(statistics.mean.dtype.kind == "c")
+        A = (whitening := self.whitening(statistics.mean.dtype.kind == "c")).operator
         frame = statistics.lend_mean().astype(complex if whitening.is_complex else float, copy=False)
         exposure = statistics.time if statistics.exposure is None else float(statistics.exposure.max())
         if exposure == 0:

@@ -290,6 +290,26 @@ class Scaled(Operator):
         return self if inner is self.operator else Scaled(inner, self.factor)._on_grids(self.dims, self.dimsd)
 
 
+class RealDomain(Operator):
+    """An operator with complex data, restricted to real unknowns."""
+
+    _batched = real_domain = True
+
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator.dims, operator.dimsd, complex)
+        self.operator, self.domain, self.codomain = operator, operator.domain, operator.codomain
+        self.window, self.precision, self._warnings = operator.window, operator.precision, operator._warnings
+
+    def _matvec(self, x: Array) -> Array:
+        return self.operator._matvecs(x.astype(self.operator.dtype, copy=False)).astype(complex, copy=False)
+
+    def _rmatvec(self, y: Array) -> Array:
+        return self.domain.xp.ascontiguousarray(self.operator._rmatvecs(y).real)
+
+    def _dense(self) -> Array:
+        return self.operator._dense().astype(complex, copy=False)
+
+
 class Adjoint(Operator):
     """The conjugate transpose of an operator."""
 
