@@ -81,6 +81,7 @@ SETTLING, PRIOR_DRIFT = 0.3, 0.7  # how a fitted prior settles and moves with mo
 # Louder or smoothed noise, from the mean frame
 DECISIVE, DECISIVE_PER_MODE = 8, 1e-3  # log evidence that overrules the simpler noise; real scenes gain some by chance
 LOUDER = 1.3  # a smaller rise in the variance is within the error of rough solves
+GAIN_VARIES, UNSEEN_DAMPING = 0.5, 14  # the spread of log s^2 that tells noise from a rough unknown, or its mean fall
 SMOOTHEST_NOISE = (5.0, 60.0)  # beta without and with a white part; without, the finest modes must keep some noise
 NARROW = 0.5  # beta below which the search for a narrow colour suffices
 COLOUR_DEPTH = 1e-4  # of its peak, down to which a Gaussian filter is a fair model of a broad colour
@@ -94,11 +95,15 @@ BAND_PASS = 2.3  # the log damping of a constant, past which a smooth background
 
 # Model error. Each pair is for a model that is still trusted, and for one that is known to be wrong.
 PASSED = (0.2, 0.5)  # of the best gain; a pattern that is passed better is as likely a test chart as a fringe
+SCENE = (0.9, 0.1), (0.5, 0.2)  # the modes that hold this share of the frame's power are the scene, if passed so well
+BLUR_MODES = 6  # an operator that passes fewer modes well is an integral: its frame is no estimate to be beaten,
+SCENE_OF_INTEGRAL, HARMLESS_TO_INTEGRAL = (0.99, 0), 200  # and real detail may far outweigh the first modes
 RISE = (3, 1.5)  # in the unknown's power for each mode; those of real scenes wander by less
 HARMLESS = (0.5, 0.1)  # the breach's energy over that of the frame's own blur; a smaller one leaves a net gain
 PICARD_RUN, PICARD_WINDOW, PICARD_MODES = 1.26, 2.5, 4  # ratios of rank in a run and in its reference; its least size
 PICARD_CHANCE = 1e-2  # for each of the two; the factor RISE comes on top
 FOLLOWED, PLAUSIBLE = 6, 30  # a rise below 30 that holds within 6 over a sixfold fall of the gain has been passed
+RAISE = 4  # the step of the noise variance until no breach is left; `RELAXED` takes back what was too much
 LEFT_OUT = 0.1  # the signal-to-noise ratio below which a mode should hold only noise
 LEFTOVER = (2, 1.2)  # such modes' power over the noise; a fit that ignores more takes some of the pattern for signal
 TRUSTED = 4  # the signal-to-noise ratio above which a mode's excess over the prior is chance, and not misfit

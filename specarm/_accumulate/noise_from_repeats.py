@@ -63,18 +63,19 @@ class NoiseFromRepeats:
         self._overlap, self._loudest = statistics.overlap, statistics.loudest
         self._monitor = statistics.monitor if self._overlap > policy.OVERLAP else None
         self._scatter, self._raw_evenness = self._space.sum(statistics.scatter) if self._count > 1 else 0.0, 1.0
-        self._patch_scatter = statistics.patches(statistics.entry_scatter()[None])[0].copy()
+        self._parts = statistics.scatter.size // statistics.mean.size
+        self._patch_scatter = statistics.patches(statistics.scatter[None, :: self._parts])[0].copy()  # of real parts
         self.relative_std: Array = std / level if level else 1.0
         self.growth: Array = None
         self.evenness, self._has_offset = 1.0, False
         if not level:
             self.level = level = pooled_level(statistics, mask)
             self.note = "estimated from the repeats" if level else "fitted by the evidence"
-            if level and shape != "white":
+            if level and shape != "white" and not self._rounding[1]:  # undithered, the scatter shows only the steps
                 self._shape_noise(statistics, level, mask, shape == "bars")
 
     def _shape_noise(self, statistics: Statistics, level: float, mask: Array, unweighted: bool) -> None:
-        grid, parts = statistics.grid, statistics.scatter.size // statistics.mean.size
+        grid, parts = statistics.grid, self._parts
         repeats = self._space.xp.full(grid, self._count - 1.0)
         if statistics.repeats is not None:
             repeats = (statistics.repeats - 1.0).clip(0).reshape(grid)
@@ -141,10 +142,11 @@ class NoiseFromRepeats:
         """The frames' step, the squared bias that it leaves, and the share of that which neighbours have in common."""
         if self._count < 2 or not (patch := self._patch):
             return 0.0, 0.0, 0.0
+        patch = replace(patch, mean=patch.mean.real, ends=patch.ends.real)
         step = rounding_step(patch, self._patch_scatter / np.maximum(patch.time, 1e-300))
         entries = self._space.size if self.whitening.observed is None else self._space.sum(self.whitening.observed)
         variance = self._scatter / (entries * self._time * self._overlap * (1 - 1 / self._count))
-        bias = rounding_variance(step, variance)
+        bias = self._parts * rounding_variance(step, variance / self._parts)
         matters = bias > policy.ROUNDING_MATTERS * variance / self._count
         return (step, bias, coherence(patch.mean, step)) if matters else (0, 0, 0)
 
@@ -152,7 +154,8 @@ class NoiseFromRepeats:
     def rounding(self) -> float:
         """The variance that rounding adds to a mode of the whitened mean frame."""
         (_, bias, common), weights = self._rounding, self.whitening.weights
-        return bias and bias * (1 - common) * (1 if weights is None else self._space.mean(weights**2))
+        own = bias * (1 - common) / (1 + self.whitening.split)
+        return own and own * (1 if weights is None else self._space.mean(weights**2))
 
     @property
     def offset(self) -> float:

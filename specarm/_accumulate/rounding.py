@@ -14,7 +14,7 @@ _HARMONICS = np.arange(1, 201)
 def rounding_step(patch: Patch, variance: Array) -> float:
     """Return the step between the values that the frames take, or 0. `variance` is each entry's, on the patch."""
     varies, (first, last) = variance > 0, patch.ends
-    if patch.ends.dtype.kind == "c" or not varies.any():
+    if not varies.any():
         return 0.0
     least = patch.ends[patch.ends > 0].min(initial=np.inf)
     if patch.ends.min() >= 0 and variance.mean() > 0.5 * patch.mean.mean() * least:

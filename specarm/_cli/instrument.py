@@ -103,7 +103,7 @@ class Instrument:
                 f"The PSF peaks at {peak}, and its middle {middle} was taken as the centre; "
                 "--center peak would shift the result by the difference."
             )
-        return specarm.Convolution(psf, shape, boundary=options.boundary or "unknown", center=options.center and center)
+        return specarm.Convolution(psf, shape, boundary=options.boundary or "unknown", center=center)
 
     def _per_entry(self, value: float | Source | None, shape: tuple[int, ...]) -> Any:
         if not isinstance(value, Source):

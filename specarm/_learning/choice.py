@@ -91,8 +91,8 @@ def _findings(result: Judgement, noise: float | None, coloured: bool) -> list[st
         )
     if result.breach:
         found.append(
-            f"The model does not fit: {result.breach}. It was treated as noise, and the error bars are wider for it. "
-            "Look in the residual for dead lines, fringes, clipping or filtering, and check the operator."
+            f"The model does not fit: {result.breach}. It was treated as noise. Look in the residual for dead lines, "
+            "fringes, clipping or filtering. If it is real detail, which the bars leave out, give a numeric alpha."
         )
     return found
 

@@ -123,6 +123,8 @@ class Sketch(Source):
             rows *= scales
             gain, vectors = np.linalg.eigh(host(rows.conj() @ rows.T))
             rows *= scales
+            if prior._margin:  # rough modes reach far into it, and that part is not the unknown's
+                rows = coordinates.basis.inverse(rows)[:, prior._margin : -prior._margin]
             lengths = np.sum(vectors.conj() * (host(rows.conj() @ rows.T) @ vectors), axis=0).real
             gain, count = np.where(gain > 1e-15 * gain[-1], gain, 0), np.append(np.ones(rank), whitening.dof - rank)
             strength = gain**2 / np.maximum(lengths, 1e-15 * lengths.max())

@@ -24,9 +24,19 @@ def decisive(spectrum: Any) -> float:
     return policy.DECISIVE + policy.DECISIVE_PER_MODE * spectrum.parts * float(spectrum.count.sum())
 
 
-def is_louder(noise: float, stated: float, gained: float, spectrum: Any) -> bool:
-    """Say whether a fitted `noise` variance overrules the `stated` one, having `gained` so much log evidence."""
-    return noise > policy.LOUDER * stated and gained > decisive(spectrum)
+def is_louder(noise: float, stated: float, gained: float, spectrum: Any, x: Array) -> bool:
+    """Say whether a fitted `noise` variance overrules the `stated` one, having `gained` so much log evidence.
+
+    `x` is each group's signal over that noise. Noise differs from a rough unknown only in not following the operator's
+    gain, so that gain must vary among the modes that are given to the noise.
+    """
+    weights, damping = (
+        spectrum.count * (x < 1) + 1e-300,
+        -np.log((spectrum.strength / spectrum.strength.max()).clip(1e-8)),
+    )
+    mean = np.average(damping, weights=weights)
+    shows = mean > policy.UNSEEN_DAMPING or np.average((damping - mean) ** 2, weights=weights) > policy.GAIN_VARIES**2
+    return bool(shows) and noise > policy.LOUDER * stated and gained > decisive(spectrum)
 
 
 class PicardPlot:
@@ -48,6 +58,7 @@ class PicardPlot:
         run = np.unique(np.floor(np.log(2 * rank) / math.log(policy.PICARD_RUN)), return_inverse=True)[1]
         x, strength = (gain / eps).clip(1e-60), (strength / strength.max()).clip(1e-60)
         passed = np.sqrt(strength / np.maximum.accumulate(strength))  # whitening can lift later modes above the first
+        passed = np.minimum(passed * fit.candidates[0].solver.whitening.contrast, 1)  # and can lower them
         self.count, power = np.bincount(run, count), power.clip(0) / self.noise
         shown, taken = power / [x, strength], (power - count) * tikhonov(x) ** 2 / [x, strength]
         sums = [x * count, passed * count, power, x / strength * count, *shown, *taken]
@@ -68,7 +79,10 @@ class PicardPlot:
         count, passed, own, index = self.count, self.passed, self.taken[1], np.arange(len(self.count))
         rank, total = np.cumsum(count) - count, np.cumsum(self.power * count)
         # What holds most of the frame's power is the scene, if the operator can have passed it.
-        first = index[(total - self.power * count < total[-1] / 2) & (passed > policy.PASSED[0])].max(initial=0)
+        is_blur = wrong or count @ (passed > policy.PASSED[1]) >= policy.BLUR_MODES
+        share, least = policy.SCENE[wrong] if is_blur else policy.SCENE_OF_INTEGRAL
+        scene = (total - self.power * count < share * total[-1]) & (passed > least)
+        first = index[scene].max(initial=0)
         start = np.searchsorted(rank, np.minimum(rank / policy.PICARD_WINDOW, rank - policy.PICARD_MODES), "right") - 1
         stop = index[(start >= 0) & (index > first), None]
         windows, weak = count * ((start[stop] <= index) & (index < stop)), passed < policy.PASSED[wrong]
@@ -84,7 +98,8 @@ class PicardPlot:
         follows = not wrong and rise.max() < policy.PLAUSIBLE and beyond > own[peak] / policy.FOLLOWED
         sound = (rise == 0) & ((index < np.argmax(rise > 0)) | (passed > policy.PASSED[0]))
         blur = (count * self.shown[1] * np.minimum(self.x, 1) * (1 - passed) ** 2) @ sound
-        return rise * (not follows and (count * own) @ (rise > 0) > policy.HARMLESS[wrong] * blur)
+        harmless = policy.HARMLESS[wrong] * blur if is_blur else policy.HARMLESS_TO_INTEGRAL * (count * own) @ sound
+        return rise * (not follows and (count * own) @ (rise > 0) > harmless)
 
     def leftover(self, wrong: bool) -> float:
         """Return the power of the first modes that the fit leaves out, if it is surely more than noise; else 0."""
@@ -141,7 +156,9 @@ def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, wrong: boo
     stated, louder, breach, rise = plot.noise, 0.0, "", plot.rise(wrong)
     if fit.noise and (doubt or rise.any()):
         free = seen.fit(None, floor)
-        if is_louder(free.summary[2], stated, evenness * (free.peak - fit.peak), free.summary[0]):
+        (spectrum, eps, _), noise = fit.summary, free.summary[2]
+        x = spectrum.gain / eps * (stated / noise)
+        if is_louder(noise, stated, evenness * (free.peak - fit.peak), spectrum, x):
             fit, plot = free, PicardPlot(free)
             louder, rise = plot.noise, plot.rise(True)
     own, loudest = plot.noise - floor, plot.noise * float(plot.power @ plot.count)
@@ -151,7 +168,7 @@ def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, wrong: boo
             f"best, and as signal that would be over {math.sqrt(rise.max()):.2g} times as strong as coarser detail"
         )
         while plot.rise(True).any() and plot.noise < loudest:
-            plot = PicardPlot(fit := seen.fit(4 * plot.noise, 4 * plot.noise - own))
+            plot = PicardPlot(fit := seen.fit(raised := policy.RAISE * plot.noise, raised - own))
     while not seen.is_local and (excess := plot.leftover(bool(breach or louder))) and plot.noise < loudest:
         breach = breach or f"the residual holds a pattern {math.sqrt(excess):.3g} times as strong as the noise"
         plot = PicardPlot(fit := seen.fit(plot.noise * excess, plot.noise * excess - own))

@@ -38,7 +38,7 @@ def noise_colour(
     else:
         return None
     gained = evenness * (point.score - whittle_fit(bins, prior, noise).score) if noise else 0
-    if noise and not is_louder(point.noise, noise, gained, bins):
+    if noise and not is_louder(point.noise, noise, gained, bins, bins.signal(point)):
         return None
     colour = Diffused(point.beta, point.white)
     return colour, point.noise * float(np.average(colour.at(bins.laplacian), weights=bins.count))

@@ -94,6 +94,17 @@ class Whitening:
             raise ValueError("no data are left: the mask and the baseline columns use up every entry of the frame")
         return 2 * free if self.split else free
 
+    @cached_property
+    def contrast(self) -> float:
+        """The most by which this map weakens any part of a frame, beside its quietest entries and longest waves."""
+        ratio, comm = 1.0, self.operator.codomain.comm
+        if not self.uniform:
+            used = host(self.weights[self.weights > 0])
+            ratio = float(np.divide(*np.quantile(used, [0.95, 0.05]))) if used.size else 1.0
+        if isinstance(self.correlation, NoiseSpectrum):
+            ratio *= float(self._inverse_root[0] / self._inverse_root.min())
+        return max(comm.exchange(ratio, "the noise's contrast"))
+
     def coloured(self, colour: NoiseSpectrum | None) -> "Whitening":
         """Return the same with stationary correlation, or itself for None."""
         return self if colour is None else replace(self, correlation=colour)

@@ -51,6 +51,8 @@ class DenseSolver(ModalSolver):
 
     def _passed(self) -> Array:
         lengths = self._root.scales**2 @ squared(self._directions)
+        if self.prior._margin:  # rough modes reach far into it
+            lengths = squared(self._synthesise(self._directions)).sum(axis=0)
         return self.strength / np.concatenate([self.strength[: self._free.shape[1]], lengths])
 
     def _synthesise(self, white: Array) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 import pylops
 import pytest
+import scipy.linalg
 import scipy.ndimage
 import scipy.signal
 import skimage.data
@@ -177,3 +178,52 @@ def test_the_engine_does_not_change_a_learned_answer(problem, seed):
     exact, free = (solve(problem.operator, y, noise_std=std, engine=e) for e in ("spectral", "matrix-free"))
     assert distance(free.mean, exact.mean) < 0.05 * problem.error(exact.mean)
     assert np.linalg.norm(free.std()) == pytest.approx(np.linalg.norm(exact.std()), rel=0.2)
+
+
+@pytest.mark.parametrize("engine", ["spectral", "matrix-free"])
+@pytest.mark.parametrize(
+    "A", [np.eye(128), scipy.linalg.hadamard(128) > 0, Convolution(bell(0.5, 1), 128, "reflect").todense()]
+)
+def test_rough_unknown_under_a_well_posed_operator_is_not_noise(A, engine):
+    rng = np.random.default_rng(0)
+    truth = 100 + 5 * rng.random(128)
+    frames = A @ truth + 0.05 * rng.normal(size=(10, 128))
+    est = solve(A, frames, engine=engine)
+    assert distance(est.mean, truth) < 1.1 * distance(np.linalg.solve(1.0 * A, frames.mean(axis=0)), truth)
+    assert not est.diagnostics.warnings
+
+
+@pytest.mark.parametrize("frequency", [0.1, 0.2, 0.4])
+@pytest.mark.parametrize("decay", [60, np.inf])
+@pytest.mark.parametrize("response", [np.inf, 20], ids=["integrator", "slow sensor"])
+def test_oscillation_behind_an_integrating_instrument_is_kept(response, decay, frequency):
+    t = np.arange(200)
+    A, truth = np.tril(np.exp(-np.abs(t[:, None] - t) / response)), np.exp(-t / decay) * np.sin(frequency * t)
+    est = solve(A, A @ truth + 0.05 * np.random.default_rng(0).normal(size=(10, 200)))
+    assert distance(est.mean, truth) < 0.05
+    assert not warned(est, "does not fit")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("flaw", ["jitter", "rounding"])
+def test_noise_that_lies_on_the_peaks_does_not_erase_them(flaw, seed):
+    x, rng = np.arange(400), np.random.default_rng(seed)
+    truth = sum(a * np.exp(-0.5 * ((x - c) / w) ** 2) for a, c, w in ((1, 80, 4), (0.5, 97, 5), (0.7, 250, 8)))
+    A = Convolution(bell(4, 1), 400, "zero")
+    frames = np.array([scipy.ndimage.shift(A @ truth, rng.normal() * (flaw == "jitter")) for _ in range(10)])
+    frames += 0.005 * rng.normal(size=frames.shape)
+    frames = frames.round(1) if flaw == "rounding" else frames
+    assert gain(solve(A.todense(), frames), frames, truth) < 2
+
+
+def test_rounding_of_complex_frames_stays_in_the_bar():
+    real, imaginary = np.round([511.3, 20.3] + 0.12 * np.random.default_rng(0).normal(size=(2000, 2))).T
+    est = solve(np.eye(1), (real + 1j * imaginary)[:, None])
+    assert abs(est.mean[0] - (511.3 + 20.3j)) < 3 * est.std()[0] < 1.5
+
+
+@pytest.mark.parametrize("A", [Convolution(bell(2, 1), 200), np.eye(200)], ids=["blur", "matrix"])
+def test_rounding_that_neighbours_share_stays_in_the_bar_of_their_mean(A):
+    frames = np.round(50.3 + 0.15 * np.random.default_rng(0).normal(size=(100, 200)))
+    level, bar = solve(A, frames).functional(np.full(200, 1 / 200))
+    assert abs(level - 50.3) < 3 * bar < 1
