@@ -116,9 +116,10 @@ def timed_jobs(model, frames, expected):
     attempt(STD, first.std, seconds[ONE])
     attempt(END, lambda: specarm.solve(model(progress=stop_if_late), frames).mean)
     deadline[0] = np.inf
-    while len(later) < 99 and sum(later) < PATIENCE / 4:
+    may_switch = stream.model.engine == "auto" and not stream.model.prior.learned  # so its pace will change
+    while len(later) < 99 and sum(later) < PATIENCE * (5 if may_switch else 0.25):
         later.append(once(lambda: (stream.update(frames[stream.count]), stream.estimate().mean))[0])
-    totals = seconds[ONE] + np.cumsum(later + [np.mean(later[len(later) // 2 :])] * (99 - len(later)))
+    totals = seconds[ONE] + np.cumsum(later + [np.mean(later[-1 - len(later) // 4 :])] * (99 - len(later)))
     guessed |= {job for job, count in ((TEN, 9), (EACH, 99)) if len(later) < count}
     return seconds | {TEN: totals[8], EACH: totals[98]}, guessed, first.mean
 
@@ -135,22 +136,19 @@ def series(operator, prior, sides):
             return specarm.Model(make(), std, prior=PRIORS[prior], engine=engine, **options)
 
         guessed, errors = {}, {}
-        for engine in ENGINES:
-            growth = (n / smaller) ** (2.7 if engine != "matrix-free" else 2 if "stored" in operator else 1)
+        for engine in (*ENGINES, "auto"):
+            growth = (n / smaller) ** (2.7 if engine in ("spectral", "direct") else 2 if "stored" in operator else 1)
             expected = {job: growth * took for job, took in seconds[engine].items()} if turn > 1 else {}
             seconds[engine], guessed[engine], mean = timed_jobs(partial(model, engine), frames, expected)
             if mean is not None:
                 errors[engine] = problem.error(mean)
         smaller = n
-        automatic = model("auto")
-        chosen = automatic.engine_for(automatic.whitening(False)).name
         rows += [
             {"operator": operator, "prior": prior, "n": n, "job": job}
-            | {engine: float(seconds[engine][job]) for engine in ENGINES}
+            | {engine: float(seconds[engine][job]) for engine in seconds}
             | {
-                "auto takes": chosen,
-                "slowdown": float(seconds[chosen][job] / min(seconds[engine][job] for engine in ENGINES)),
-                "extrapolated": ", ".join(engine for engine in ENGINES if job in guessed[engine]),
+                "slowdown": float(seconds["auto"][job] / min(seconds[engine][job] for engine in ENGINES)),
+                "extrapolated": ", ".join(engine for engine in seconds if job in guessed[engine]),
                 "matrix-free's error over spectral's": errors["matrix-free"] / errors["spectral"]
                 if job == ONE and {"spectral", "matrix-free"} <= errors.keys()
                 else None,
@@ -162,15 +160,15 @@ def series(operator, prior, sides):
 
 def _rests_on_a_guess(row):
     best = min(ENGINES, key=row.get)
-    return any(engine in row["extrapolated"] for engine in (best, row["auto takes"]))
+    return any(engine in row["extrapolated"] for engine in (best, "auto"))
 
 
 def slowdowns(chart):
-    """Return, for each operator, prior and size, how much slower auto's choice is than the best in each job."""
+    """Return, for each operator, prior and size, how much slower auto is than the best in each job."""
     for (operator, prior, n), rows in itertools.groupby(chart, lambda row: (row["operator"], row["prior"], row["n"])):
         rows = list(rows)
         cells = {row["job"]: f"{'~' * _rests_on_a_guess(row)}{row['slowdown']:.1f}" for row in rows}
-        yield {"operator": operator, "prior": prior, "n": n, "auto takes": rows[0]["auto takes"]} | cells
+        yield {"operator": operator, "prior": prior, "n": n} | cells
 
 
 def _against_direct(sizes):
@@ -192,8 +190,7 @@ def _draw(axes, x, rows, style="-"):
         axes.loglog(x, y, style, color=f"C{colour}", label=engine)
         for point, row in zip(zip(x, y, strict=True), rows, strict=True):
             axes.plot(*point, "o", color=f"C{colour}", ms=5, mfc="white" if engine in row["extrapolated"] else None)
-    chosen = [row[row["auto takes"]] for row in rows]
-    axes.plot(x, chosen, "s", color="black", mfc="none", ms=10, label='choice of "auto"')
+    axes.plot(x, [row["auto"] for row in rows], "s", color="black", mfc="none", ms=10, label="auto")
 
 
 def plot(rows):

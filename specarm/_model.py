@@ -178,11 +178,10 @@ class Model:
 
         @private
         """
-        for search in self._searches:
-            if search.family.whitening.same_as(whitening):
-                return search
-        self._searches = (Search(self.engine, whitening, self.prior, self.settings), *self._searches[:1])
-        return self._searches[0]
+        same = [search for search in self._searches if search.family.whitening.same_as(whitening)]
+        search = same[0].successor() if same else Search(self.engine, whitening, self.prior, self.settings)
+        self._searches = (search, *(other for other in self._searches if other not in same))[:2]
+        return search
 
     @cached_property
     def _prior_frame(self) -> Array:

@@ -4,8 +4,13 @@ Every prior takes `mean`: a number, or an array on the unknown's grid, in the un
 """
 
 import copy
+import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from specarm import _policy as policy
 from specarm._backend import Array, Movable, is_distributed, xp_of
 from specarm._backend.kernels import shifted_power
 from specarm._checks import positive, whole
@@ -40,6 +45,8 @@ class Prior(Movable):
     learned = False
     _code: int  # stands for the class in checkpoints, so it must never change
     _margin = 0
+    _aspect: tuple[float, ...] = ()  # the weight of each axis in the Laplacian, if they differ
+    _kept: tuple[int, ...] = ()  # axes that list quantities with scales of their own
     _on_grid = False  # whether it is a function of the Laplacian on a `Grid`
     _power: float | None = None  # the p, if Omega is (K* K)^p
     _penalty: Operator | None = None  # Omega^-1, if that is how it is given
@@ -56,7 +63,7 @@ class Prior(Movable):
 
     def _grid(self, A: Operator, is_complex: bool) -> Grid | None:
         """Return the grid on which it lies, if any."""
-        return Grid(A, is_complex, self._margin) if self._on_grid else None
+        return Grid(A, is_complex, self._margin, self._kept) if self._on_grid else None
 
     def _is_diagonal(self, basis: Basis, A: Operator, is_complex: bool) -> bool:
         """Say whether it is diagonal in `basis`, the right singular vectors of `A`."""
@@ -82,8 +89,8 @@ class Prior(Movable):
         """Return the order and the length that a fit to a spectrum must keep; None for one that it may choose."""
         return 0.0, 1.0
 
-    def _with_shape(self, order: float, length: float) -> "Prior":
-        """Return it with what was left open filled in."""
+    def _with_shape(self, order: float, length: float, aspect: tuple[float, ...] = (), **more: Any) -> "Prior":
+        """Return it with what was left open filled in. `length` is the longest, and `aspect` by default its own."""
         return self
 
 
@@ -94,39 +101,69 @@ class Smoothness(Prior):
     ----------
     order : float, optional
         At least 0. Order 0 is white, 1 penalises slopes and 2 curvatures. None lets the evidence choose.
-    length : float, optional
-        The correlation length, in grid steps; `math.inf` leaves a constant unpenalised. None lets the evidence choose.
+    length : float or sequence of float, optional
+        The correlation length in grid steps, or one for each axis. 0 means no smoothing along an axis, and `math.inf`
+        leaves a constant unpenalised. None lets the evidence choose, also for each axis that is not given as 0.
     mean : float or array_like, optional
         The default is 0; with a `Convolution` and a shape still to be learned, it is the frame's mean level.
     margin : int
         Grid steps by which the field goes on past each edge, so that it need not be flat there.
 
+    scales : array_like, optional
+        Factors on the standard deviation along an axis of length 0 that lists unlike quantities, shaped to broadcast
+        against the grid.
+    axis_orders : sequence of float, optional
+        Further smoothness along each axis alone, as from trace to trace of a seismic gather: Omega is divided by
+        ``(0.001 - second difference along that axis)`` to this power.
+
     Notes
     -----
     The Laplacian has unit spacing and reflecting edges. With a periodic `Convolution` it is periodic, and with an
-    unknown boundary the field goes on past the scene.
+    unknown boundary the field goes on past the scene. With a length for each axis, the greatest stands for `length`
+    above, and each axis's second difference is weighted by its squared length over the greatest's.
     """
 
     _code, _on_grid = 0, True
 
     def __init__(
-        self, order: float | None = None, length: float | None = None, mean: Any = None, *, margin: int = 0
+        self,
+        order: float | None = None,
+        length: Any = None,
+        mean: Any = None,
+        *,
+        margin: int = 0,
+        scales: Any = None,
+        axis_orders: Sequence[float] = (),
     ) -> None:
         super().__init__(mean)
         self.order = None if order is None else positive(order, "order", zero=True)
-        self.length = None if length is None else positive(length, "length", infinite=True)
         if self.order is not None and self.order > 8:
             raise ValueError(f"order must be at most 8, beyond which double precision fails; got {order!r}")
         self.margin = self._margin = whole(margin, "margin", 0)
-        if self.order == 0 and self.length is None:
-            self.length = 1.0
-        self.learned = self.order is None or self.length is None
+        self.length: Any = 1.0 if self.order == 0 else None
+        self._longest = self.length
+        if np.ndim(length):
+            self.length = tuple(k if k is None else positive(k, "length", zero=True, infinite=True) for k in length)
+            self._longest, self._aspect = _longest_and_aspect(self.length)
+        elif length is not None:
+            self._longest = self.length = positive(length, "length", infinite=True)
+        self.learned = self.order is None or self._longest is None
+        self.axis_orders = tuple(positive(each, "each of axis_orders", zero=True) for each in axis_orders)
+        self.scales: Array = None
+        if self.learned and (self.axis_orders or scales is not None):
+            raise ValueError("scales and axis_orders need the order and the length too; or leave all to be learned")
+        if scales is not None:
+            self.scales = scales = as_numbers(scales, "scales", private=True)
+            self._kept = tuple(a for a, n in enumerate(scales.shape, len(self._aspect) - scales.ndim) if n > 1)
+            fits = 0 < scales.ndim <= len(self._aspect) and not any(self._aspect[axis] for axis in self._kept)
+            if not (fits and scales.dtype.kind == "f" and scales.min() > 0):
+                raise ValueError("scales must be positive, and may differ only along an axis whose length is 0")
 
     def precision(self, laplacian: Array) -> Array:
-        """Return the eigenvalues of Omega^-1 from those of minus the Laplacian."""
-        if self.order is None or self.length is None:
+        """Return the eigenvalues of Omega^-1 from those of minus the (weighted) Laplacian, without `scales`."""
+        if self.order is None or self._longest is None:
             raise ValueError("this prior's order or length is still to be learned; give both")
-        return shifted_power(laplacian, self.length**-2, self.order)
+        return shifted_power(laplacian, self._longest**-2, self.order)
 
     def _for(self, A: Operator) -> Prior:
         if A.domain.scattered:
@@ -134,34 +171,78 @@ class Smoothness(Prior):
                 "a smoothness prior, which is the default, needs the whole unknown on each rank, and this operator "
                 "scatters it. Pass prior=priors.Power(0), or a Precision or Covariance of an MPILinearOperator."
             )
+        for name, given in (("length", self._aspect), ("axis_orders", self.axis_orders)):
+            if given and len(given) != len(A.dims):
+                raise ValueError(f"{name} has {len(given)} entries, but the unknown has the grid {A.dims}")
+        if self._kept and (A._wraps or any(self.scales.shape[k - len(A.dims)] != A.dims[k] for k in self._kept)):
+            raise ValueError(
+                f"scales must broadcast against the grid {A.dims}, and cannot go with a periodic or unknown boundary; "
+                "there, solve for each quantity alone"
+            )
         return self
 
     def _is_diagonal(self, basis: Basis, A: Operator, is_complex: bool) -> bool:
-        return Grid(A, is_complex, self.margin).basis.same_as(basis)
+        return Grid(A, is_complex, self.margin, self._kept).basis.same_as(basis)
 
     def _precisions(self, basis: Basis, strength: Array) -> Array:
-        return self.precision(basis.laplacian)
+        precision = self.precision(basis.weighted_laplacian(self._aspect))
+        if self.scales is None and not any(self.axis_orders):
+            return precision
+        axes: Any = np.ix_(*basis.axis_laplacians or ())
+        precision = precision.reshape([axis.size for axis in axes])
+        for axis, order in zip(axes, self.axis_orders, strict=False):
+            precision *= (axis + policy.AXIS_SHIFT) ** order
+        return (precision if self.scales is None else precision / basis.xp.asarray(self.scales) ** 2).ravel()
 
     def _factor(self, grid: Grid | None, K: Array) -> Factor:
         assert grid
-        vectors, laplacian = grid.columns
-        precision = self.precision(laplacian)
+        vectors, precision = grid.columns, self._precisions(grid.whole, None)
         if len(precision) > 1 and precision[0] < 1e-14 * precision[1:].min():  # unpenalised, up to rounding
             precision[0] = 0
         return Factor.of_precisions(vectors, precision)
 
     def _parameters(self) -> Any:
-        return [-1 if self.order is None else self.order, -1 if self.length is None else 1 / self.length, self.margin]
+        shape = [-1 if self.order is None else self.order, -1 if self._longest is None else 1 / self._longest]
+        return [
+            *shape,
+            self.margin,
+            *self._aspect,
+            *self.axis_orders,
+            *(() if self.scales is None else self.scales.flat),
+        ]
 
     def _shape(self) -> tuple[float | None, float | None]:
-        return self.order, self.length
+        return self.order, self._longest
 
-    def _with_shape(self, order: float, length: float) -> Prior:
-        return Smoothness(order, length, margin=self.margin) if self.learned else self
+    def _with_shape(self, order: Any, length: Any, aspect: tuple[float, ...] = (), **more: Any) -> Prior:
+        if not self.learned:
+            return self
+        aspect = aspect or self._aspect
+        lengths = [weight and length and length * math.sqrt(weight) for weight in aspect] or length
+        prior = Smoothness(order, lengths, margin=self.margin, **more)
+        prior._aspect = aspect  # which lengths of None do not show
+        return prior
 
     def __repr__(self) -> str:
-        order, length = (None if value is None else float(f"{value:.4g}") for value in (self.order, self.length))
-        return f"Smoothness(order={order}, length={length}{f', margin={self.margin}' if self.margin else ''})"
+        def short(value: Any) -> Any:
+            return tuple(map(short, value)) if np.ndim(value) else value and float(f"{value:.4g}")
+
+        extras = f", margin={self.margin}" * bool(self.margin)
+        extras += f", axis_orders={short(self.axis_orders)}" * any(self.axis_orders)
+        extras += "" if self.scales is None else f", scales={short(self.scales)}"
+        return f"Smoothness(order={short(self.order)}, length={short(self.length)}{extras})"
+
+
+def _longest_and_aspect(lengths: tuple[Any, ...]) -> tuple[float | None, tuple[float, ...]]:
+    """Return the greatest of the lengths, or None if they are to be learned, and each one's squared share of it."""
+    smoothed = {length for length in lengths if length != 0}
+    if not smoothed or (len(smoothed) > 1 and smoothed & {None, math.inf}):
+        raise ValueError(
+            f"the lengths that are not 0 must exist, and be all finite, all inf or all None; got {lengths}. "
+            "For no smoothing at all, use order=0"
+        )
+    longest = max(smoothed)
+    return longest, tuple(1.0 if length == longest else length and (length / longest) ** 2 for length in lengths)
 
 
 class Power(Prior):

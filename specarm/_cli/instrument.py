@@ -51,6 +51,7 @@ class Instrument:
             baseline=self._baseline(shape),
             mask=options.mask and self._per_entry(options.mask, shape) != 0,
             engine=options.engine,
+            real=options.real,
             rtol=options.rtol,
             maxiter=options.maxiter,
             progress=progress,

@@ -140,6 +140,7 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
     add("--engine", choices=["auto", "spectral", "matrix-free", "direct"], default="auto", help="default: auto")
     add("--rtol", type=positive, default=1e-6, help="tolerance of iterative solves (default: 1e-6)")
     add("--maxiter", type=count, metavar="N", help="most steps of an iterative solve")
+    add("--real", action="store_true", help="the unknown is real, though the frames are complex")
     add("--nonnegative", action="store_true", help="also write the non-negative minimiser")
     add("--no-std", action="store_true", help="compute no error bars, which is faster")
     _add_run_options(parser)

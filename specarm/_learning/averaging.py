@@ -14,6 +14,8 @@ from specarm._learning.lattice import plausibility
 from specarm._learning.whittle_fit import whittle_fit
 from specarm.priors import Prior, Smoothness
 
+_FITTED = "eps", "order", "length", "noise", "score"
+
 
 def _inflation(bins: BinnedSpectrum, point: Hyperparameters, probes: float) -> float:
     """Return the factor on the prior's variance that error bars need, since real spectra do not follow it exactly.
@@ -28,7 +30,7 @@ def _inflation(bins: BinnedSpectrum, point: Hyperparameters, probes: float) -> f
     weight = (signal / (signal + 1))[used] ** 2  # how a departure of the unknown's shows in the data's
     chance = half * (np.log(half) - digamma(half)) * (1 + 1 / probes)
     excess = weight @ (half * (ratio - 1 - np.log(ratio)) - chance) - 2 * math.sqrt(2 * np.sum((weight * chance) ** 2))
-    return math.exp(math.sqrt(2 * excess / (1 + weight**2 @ half))) if excess > 0 else 1.0
+    return math.exp(min(math.sqrt(2 * max(excess, 0) / (1 + weight**2 @ half)), policy.MOST_DEPARTURE))
 
 
 def alternatives(
@@ -44,11 +46,12 @@ def alternatives(
     nearest = int(np.abs(np.subtract(orders, point.order)).argmin())
     for side in (orders[:nearest][::-1], orders[nearest + 1 :]) if given is None else ():
         for order in side:
-            other = whittle_fit(bins, Smoothness(order, length), noise)
+            start = None if probes == math.inf else replace(point, order=order)  # probed bins hold only near the point
+            other = whittle_fit(bins, Smoothness(order, length), noise, start=start)
             if other.score < point.score - policy.STILL_OPEN:
                 break
-            points.append(other)
-    loudest = bins.weakest(bins.signal(point), 50 + 0.01 * bins.count.sum())
+            points.append(replace(point, **{name: getattr(other, name) for name in _FITTED}))
+    loudest = bins.weakest(bins.signal(point), 50 + policy.WEAKEST[probes < math.inf] * bins.count.sum())
     hidden = noise is None and loudest > policy.HIDDEN_LOUDER * point.noise
     points += [replace(point, noise=loudest, eps=point.eps * loudest / point.noise)] * hidden
     inflation = _inflation(bins, point, probes)

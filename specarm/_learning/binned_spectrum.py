@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._backend import Array, host, kernels, xp_of
 from specarm._least_squares import Spectrum, merged
 from specarm._operators import Basis
+from specarm.priors import Prior
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Hyperparameters:
     """A mode's data have variance ``noise * (colour(lam) + s^2 / (eps (length^-2 + lam)^order))``.
 
     lam is its eigenvalue of minus the Laplacian. The colour is ``Diffused(beta, white)``, and `score` the log evidence.
+    `aspect` holds the axes' weights in lam, and `scales` and `axis_orders` are those of `Smoothness`, if fitted.
     """
 
     eps: float
@@ -24,6 +28,14 @@ class Hyperparameters:
     beta: float = 0.0
     white: float = 1e-6
     score: float = -math.inf
+    aspect: tuple[float, ...] = ()
+    scales: Array = None
+    axis_orders: tuple[float, ...] = ()
+
+    def prior(self, learned: Prior) -> Prior:
+        """Return the `learned` prior with this shape."""
+        more = {"scales": self.scales, "axis_orders": self.axis_orders}
+        return learned._with_shape(self.order, self.length, self.aspect, **more)
 
     def precision(self, laplacian: Array) -> Array:
         """Return the prior precision of modes with these eigenvalues, without eps."""
@@ -45,6 +57,18 @@ class BinnedSpectrum:
     parts: int
     extent: int
     """The longest side of the grid, which bounds the length."""
+    axes: Array = None
+    """Each axis's part of the Laplacian, (d, k), if the bins tell directions apart."""
+    quantity: Array = None
+    """Which of the unknown's quantities each bin belongs to, (k,), if they have scales of their own."""
+
+    def isotropic(self, point: Hyperparameters) -> "BinnedSpectrum":
+        """Return the bins with all that `point` has for single axes taken into their Laplacian and strength."""
+        laplacian = self.laplacian if self.axes is None or not point.aspect else point.aspect @ self.axes
+        strength = self.strength * (1 if self.quantity is None else point.scales.ravel()[self.quantity] ** 2)
+        if point.axis_orders and self.axes is not None:
+            strength = strength / np.exp(point.axis_orders @ np.log(self.axes + policy.AXIS_SHIFT))
+        return replace(self, strength=strength, laplacian=laplacian, axes=None, quantity=None)
 
     def noisier(self, variance: float) -> "BinnedSpectrum":
         """Return the spectrum that further white noise of this `variance` would leave on average."""
@@ -71,9 +95,9 @@ class BinnedSpectrum:
 class Binning:
     """The bin of each mode of `basis`. It depends on the model alone, so it is found once."""
 
-    def __init__(self, strength: Array, basis: Basis, parts: int, extent: int) -> None:
+    def __init__(self, strength: Array, basis: Basis, parts: int, extent: int, aspect: Any = ()) -> None:
         self._counts = xp_of(strength).ones(strength.size) if basis.counts is None else basis.counts
-        self._bin, sums = kernels.group(strength, basis.laplacian, self._counts)
+        self._bin, sums = kernels.group(strength, basis.weighted_laplacian(aspect), self._counts)
         self._used = np.flatnonzero(sums[:, 0])
         count, strengths, laplacians = host(sums[self._used]).T
         self._empty = BinnedSpectrum(strengths / count, laplacians / count, count, count * 0, parts, extent)

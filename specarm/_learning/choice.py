@@ -120,7 +120,8 @@ def by_rule(
         best = replace(best, eps=factor * best.eps, noise=factor * best.noise)
         misfit += max(best.noise - (noise if noise and coloured else result.noise), 0.0)
     level = known.level or problem.level_of(result.noise if misfit else best.noise)
-    if result.floor > best.noise / 4:
+    is_open = noise is None and family.least_noise > policy.LEAST_NOISE  # undersampled: the bars allow for more
+    if result.floor > best.noise / 4 and not is_open:
         warnings.append(
             "The data hold so little noise that the matrix-free engine assumed some more, to converge. For a sharper "
             "result give noise_std, or use engine='spectral' if the problem is small."

@@ -36,8 +36,11 @@ class Measurement:
         """Return a finer measurement if this one is too coarse for `fit` even to be tested, and otherwise None."""
         return None
 
-    def after(self, fit: Fit) -> "Measurement | None":
-        """Return a new measurement nearer to `fit`, or None if this one holds there."""
+    def after(self, fit: Fit, trusted: bool) -> "Measurement | None":
+        """Return a new measurement nearer to `fit`, or None if this one holds there.
+
+        Only a fit that is `trusted`, having passed every test, may give way to a richer shape of prior.
+        """
         return None
 
 
@@ -71,7 +74,7 @@ class Binned(Measurement):
 
     def candidate(self, bins: BinnedSpectrum, point: Hyperparameters) -> Candidate:
         """Return the candidate at `point`."""
-        solver = self.family.build(self.family.prior._with_shape(point.order, point.length))
+        solver = self.family.build(point.prior(self.family.prior))
         return Candidate(solver, self.project(solver), bins.spectrum(point), point)
 
     def fitted(self, bins: BinnedSpectrum, noise: float | None) -> Hyperparameters:
@@ -80,6 +83,6 @@ class Binned(Measurement):
 
     def candidates(self, noise: float | None, added: float) -> list[Candidate]:
         bins, prior = self.bins.noisier(added), self.family.prior
-        point = self.fitted(bins, noise)
+        bins = bins.isotropic(point := self.fitted(bins, noise))
         others = partial(alternatives, self.candidate, bins, prior, noise, point, self.probes)
         return [replace(self.candidate(bins, point), alternatives=others if prior.learned else None)]

@@ -58,7 +58,10 @@ class PicardPlot:
         run = np.unique(np.floor(np.log(2 * rank) / math.log(policy.PICARD_RUN)), return_inverse=True)[1]
         x, strength = (gain / eps).clip(1e-60), (strength / strength.max()).clip(1e-60)
         passed = np.sqrt(strength / np.maximum.accumulate(strength))  # whitening can lift later modes above the first
-        passed = np.minimum(passed * fit.candidates[0].solver.whitening.contrast, 1)  # and can lower them
+        A = (whitening := fit.candidates[0].solver.whitening).operator
+        passed = np.minimum(passed * whitening.contrast, 1)  # and can lower them
+        shape = A.codomain.size / A.domain.size if not A._boundary else 1
+        self._is_square = policy.SQUARE[0] <= shape <= policy.SQUARE[1]
         self.count, power = np.bincount(run, count), power.clip(0) / self.noise
         shown, taken = power / [x, strength], (power - count) * tikhonov(x) ** 2 / [x, strength]
         sums = [x * count, passed * count, power, x / strength * count, *shown, *taken]
@@ -79,7 +82,7 @@ class PicardPlot:
         count, passed, own, index = self.count, self.passed, self.taken[1], np.arange(len(self.count))
         rank, total = np.cumsum(count) - count, np.cumsum(self.power * count)
         # What holds most of the frame's power is the scene, if the operator can have passed it.
-        is_blur = wrong or count @ (passed > policy.PASSED[1]) >= policy.BLUR_MODES
+        is_blur = wrong or (self._is_square and count @ (passed > policy.PASSED[1]) >= policy.BLUR_MODES)
         share, least = policy.SCENE[wrong] if is_blur else policy.SCENE_OF_INTEGRAL
         scene = (total - self.power * count < share * total[-1]) & (passed > least)
         first = index[scene].max(initial=0)

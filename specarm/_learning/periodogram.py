@@ -24,8 +24,8 @@ class Transformed(Source):
 
     @cached_property
     def _binning(self) -> Binning:
-        solver = self.family.solver
-        return Binning(squared(solver.values), solver.right, solver.whitening.parts, max(solver.right.dims))
+        solver, basis = self.family.solver, self.family.solver.right
+        return Binning(squared(solver.values), basis, solver.whitening.parts, max(basis.dims), solver.prior._aspect)
 
     def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
         project = self.family.project(y, warm)
@@ -76,7 +76,8 @@ class Filled(Source):
     @cached_property
     def _binning(self) -> Binning:
         grid, frame = self.family.grid, self.family.operator.dimsd
-        return Binning(_smeared(self._strength, grid, frame), grid.basis, self.family.whitening.parts, max(frame))
+        strength = _smeared(self._strength, grid, frame)
+        return Binning(strength, grid.basis, self.family.whitening.parts, max(frame), self.family.prior._aspect)
 
     @cached_property
     def _specks(self) -> float:
@@ -95,7 +96,8 @@ class Filled(Source):
         """
         grid, frame, noise, share = self.family.grid, self.family.operator.dimsd, self.family.noise_spectrum, None
         if grid.basis.dims != frame and min(frame) < policy.EDGES_MATTER_BELOW:
-            share = _covered(point.signal(self._strength, grid.basis.laplacian) + 1, grid, frame)
+            laplacian = grid.basis.weighted_laplacian(self.family.prior._aspect)
+            share = _covered(point.signal(self._strength, laplacian) + 1, grid, frame)
         bins = self._binning.of(coefficients if noise is None else coefficients / np.sqrt(noise), share)
         count = bins.count
         if self._specks:
@@ -114,7 +116,7 @@ class Filled(Source):
 
     def _refilled(self, data: Work, point: Hyperparameters) -> BinnedSpectrum:
         """Return the spectrum of the frame with its gaps filled under `point`."""
-        solver = self.family.build(self.family.prior._with_shape(point.order, point.length))
+        solver = self.family.build(point.prior(self.family.prior))
         return self._bins(solver.completed(data, point.eps, policy.FILLING_RTOL), point)
 
 
@@ -123,7 +125,7 @@ class _Filling(Binned):
     refilled: Callable[[Hyperparameters], BinnedSpectrum]
     rounds: int = 0
 
-    def after(self, fit: Fit) -> Measurement | None:
+    def after(self, fit: Fit, trusted: bool) -> Measurement | None:
         (candidate,), dof = fit.candidates, self.family.whitening.dof
         assert candidate.point
         if self.start:

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array, host
+from specarm._backend import Array
+from specarm._learning.anisotropy import anisotropic_fit, between, learns_aspect, listed, richer
+from specarm._learning.bands import Bands
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
 from specarm._learning.evidence import Candidate, Fit
 from specarm._learning.measurement import Binned, Measurement, Source
@@ -34,20 +36,8 @@ class Probed(Source):
         return Sketch(self.family)
 
     @cached_property
-    def _bands(self) -> tuple[Array, Array, Array]:
-        """The band of each working coordinate, each band's number of modes, and each coordinate's Laplacian."""
-        coordinates = self.family.coordinates
-        if not self.family.prior._on_grid:
-            return None, np.array([float(self.family.operator.domain.size)]), 0.0
-        laplacian: Array = coordinates.basis.laplacian
-        band = np.unique(np.floor(-1.5 * np.log2((laplacian / 16).clip(1e-30)) + 0.37), return_inverse=True)[1]
-        modes = host(np.bincount(band, coordinates.basis.counts))
-        return coordinates.spread(band), modes, coordinates.spread(laplacian)
-
-    def _by_band(self, a: Array, b: Array) -> Array:
-        if len(self._bands[1]) == 1:
-            return np.array([self.family.coordinates.space.dot(a, b)])
-        return host(np.bincount(self._bands[0], (a.conj() * b).real))
+    def _directed(self) -> bool:
+        return learns_aspect(self.family)
 
     def _first_guess(self, noise: float | None) -> Hyperparameters:
         family, (order, length) = self.family, self.family.prior._shape()
@@ -60,7 +50,9 @@ class Probed(Source):
         eps = max(family.operator.domain.comm.exchange(own, "the first guess of alpha"))
         if eps == 0:
             raise ValueError("the operator is zero on every observed entry, so no alpha can be chosen")
-        return Hyperparameters(eps, order, length, noise or 1.0)
+        given = family.prior._aspect if self._directed else ()
+        point = Hyperparameters(eps, order, length, noise or 1.0, aspect=given)
+        return listed(point, family.operator)
 
     def _by_mode(self, solver: ConjugateGradientSolver, eps: float, c: Array, other: Any) -> Spectrum:
         """Return the spectrum, under an `other` solver's prior, that gives the estimate `c` if K* K is its symbol."""
@@ -88,9 +80,11 @@ class Probed(Source):
         if warm.get("sketch"):
             return self._sketch.of_size(0, y, warm, without_sketch)
         family, eps, dof = self.family, point.eps, self.family.whitening.dof
-        solver = family.build(family.prior._with_shape(point.order, point.length))
+        solver = family.build(point.prior(family.prior))
         few = max(self._sketch.ranks, default=0) / 4 if family.prior.learned and "sketch" not in warm else 0
-        coordinates, space, bands = family.coordinates, family.whitening.space, self._bands[1]
+        directed = self._directed
+        by, coordinates, space = Bands(solver, directed), solver.coordinates, family.whitening.space
+        bands = by.modes
         rng, starts = np.random.default_rng(0), warm.setdefault("probes", {})
         taken = spread = where = np.zeros(len(bands))
         count = 0
@@ -98,16 +92,16 @@ class Probed(Source):
             rhs, start = coordinates.adjoint(space.signs(rng, solver.is_complex)), starts.get(count)
             starts[count] = x = solver.solve(rhs, eps, policy.PROBE_RTOL, start, policy.ROUGH_STEPS, lambda *_: True)
             penalty, count = eps * solver.penalty(x), count + 1
-            taken, spread = taken + self._by_band(rhs, x), spread + self._by_band(x, penalty)
-            where = where + self._by_band(x, penalty * self._bands[2])
+            taken, spread = taken + by.dot(rhs, x), spread + by.dot(x, penalty)
+            where = where + by.moments(x, penalty)
             if few and taken.sum() < few * count:
                 warm["sketch"] = True
                 return self.at(point, y, warm)
         c = solver.working_mean(solver.project(y, warm), eps, policy.DATA_RTOL, policy.ROUGH_STEPS)
         residual = family.whitening.apply(y) - coordinates.forward(c)
-        misfit, energy = space.dot(residual, residual), eps * self._by_band(c, solver.penalty(c)).clip(0)
+        misfit, energy = space.dot(residual, residual), eps * by.dot(c, solver.penalty(c)).clip(0)
         # A band acts as `modes` equal modes that each take in the share f: taken = modes f, spread = modes f (1 - f).
-        laplacian, spread = where / spread.clip(1e-300), (spread / count).clip(1e-300)
+        axes, spread = (where / spread.clip(1e-300)).clip(0, 12), (spread / count).clip(1e-300)
         taken = np.maximum(taken / count, spread).clip(max=bands * (1 - 1e-9))
         share = np.maximum(1 - spread / taken, taken / bands).clip(1e-12, 1 - 1e-9)
         taken *= min(1, (dof - 0.5) / taken.sum())
@@ -116,14 +110,22 @@ class Probed(Source):
             rest_count, rest_power = dof - (taken / f).sum(), misfit - (energy * (1 - f) / f).sum()
             if rest_count >= 0 and rest_power >= 0:
                 break
-        strength = np.append(eps * point.precision(laplacian) * f / (1 - f), 0)
         modes, power = np.append(taken / f, max(rest_count, 0)), np.append(energy / (f * (1 - f)), max(rest_power, 0))
         parts, extent = family.whitening.parts, max(family.operator.dims)
-        bins = BinnedSpectrum(strength, np.append(laplacian, 1), modes, power, parts, extent)
+        axes, quantity = np.c_[axes, np.ones(len(axes))], None if by.quantity is None else np.append(by.quantity, 0)
+        bins = BinnedSpectrum(np.ones(len(modes)), axes.sum(axis=0), modes, power, parts, extent)
+        bins = replace(bins, axes=axes, quantity=quantity) if directed else bins
+        bins = replace(bins, strength=np.append(f / (1 - f), 0) * _penalty(bins, point))
         by_mode = None if family.operator.domain.scattered else partial(self._by_mode, solver, eps, c)
         again = partial(self.at, y=y, warm=warm)
         weight, project = np.append(taken * f, 0), family.project(y, warm)
         return _Gradient(family, project, bins, point, None, count, weight=weight, by_mode=by_mode, warm=warm, at=again)
+
+
+def _penalty(bins: BinnedSpectrum, point: Hyperparameters) -> Array:
+    """Return eps times the prior's precision in each bin."""
+    unit = replace(bins, strength=np.ones(len(bins.count))).isotropic(point)
+    return (point.eps * point.precision(unit.laplacian) / unit.strength).clip(1e-300)
 
 
 @dataclass(kw_only=True)
@@ -142,32 +144,42 @@ class _Gradient(Binned):
     def _change(self, to: Hyperparameters | None) -> Array:
         """Return how the logarithm of each band's penalty changes from `start`, scaled so that its norm is an rms."""
         assert self.start
-        old, new = ((p.eps * p.precision(self.bins.laplacian)).clip(1e-300) for p in (self.start, to or self.start))
+        old, new = (_penalty(self.bins, p) for p in (self.start, to or self.start))
         return np.log(new / old) * np.sqrt(self.weight / self.weight.sum().clip(1e-300))
 
     def fitted(self, bins: BinnedSpectrum, noise: float | None) -> Hyperparameters:
         assert self.start
-        guess = noise or float(bins.spectrum(self.start).evidence(np.array(self.start.eps))[1])
-        return whittle_fit(bins, self.family.prior, noise, start=replace(self.start, noise=guess))
+        plain, prior = bins.isotropic(self.start), self.family.prior
+        start = replace(
+            self.start, noise=noise or float(plain.spectrum(self.start).evidence(np.array(self.start.eps))[1])
+        )
+        if start.aspect:
+            return anisotropic_fit(bins, prior, noise, start)
+        return whittle_fit(plain, prior, noise, start=start)
 
     def candidate(self, bins: BinnedSpectrum, point: Hyperparameters) -> Candidate:
         spectrum = bins.spectrum(point, least_eps=point.eps / policy.SPECTRUM_REACH)
         plain = super().candidate(bins, point)
         return replace(plain, spectrum=spectrum, by_mode=self.by_mode and partial(self.by_mode, plain.solver))
 
-    def after(self, fit: Fit) -> Measurement | None:
-        a, b = self.start, fit.candidates[0].point
-        assert a and b
-        size = float(np.linalg.norm(self._change(b)))
-        stride = self.stride / 2 if self._change(b) @ self._change(self.previous) > 0 else self.stride
-        part = min(stride, policy.LONGEST_STEP / max(size, 1e-9))
-        eps, order = a.eps * (b.eps / a.eps) ** part, a.order + part * (b.order - a.order)
-        length = a.length if a.length == b.length else a.length * (b.length / a.length) ** part
-        self.warm["point"] = point = Hyperparameters(eps, order, length, b.noise)
-        settled = stride * size < policy.PROBING_SETTLED * (1 + self.rounds / 5) or self.weight.sum() < 1e-6
-        if self.rounds == policy.PROBING_ROUNDS or settled:
+    def _step(self, to: Hyperparameters, stride: float) -> Hyperparameters:
+        assert self.start
+        size = float(np.linalg.norm(self._change(to)))
+        return between(self.start, to, min(stride, policy.LONGEST_STEP / max(size, 1e-9)))
+
+    def after(self, fit: Fit, trusted: bool) -> Measurement | None:
+        best, family = fit.candidates[0].point, self.family
+        assert best
+        stride = self.stride / 2 if self._change(best) @ self._change(self.previous) > 0 else self.stride
+        left = stride * float(np.linalg.norm(self._change(best))) / (policy.PROBING_SETTLED * (1 + self.rounds / 5))
+        self.warm["point"] = point = plain = self._step(best, stride)
+        if trusted and self.bins.axes is not None and left < policy.NEARLY_SETTLED:
+            other = richer(best, self.bins.noisier(fit.added), family.prior, fit.noise, family.operator)
+            point = listed(plain if other is best else self._step(other, 1), family.operator)
+        settled = point is plain and (left < 1 or self.weight.sum() < 1e-6)
+        if settled or self.rounds == policy.PROBING_ROUNDS:
             return None
         following = self.at(point)
-        if isinstance(following, _Gradient):
-            following.previous, following.stride, following.rounds = a, stride, self.rounds + 1
+        if isinstance(following, _Gradient) and point is plain:  # a richer shape starts afresh
+            following.previous, following.stride, following.rounds = self.start, stride, self.rounds + 1
         return following

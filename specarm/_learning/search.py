@@ -29,6 +29,19 @@ class Search:
         prior = extended(prior, whitening.operator) if issubclass(kind, DenseFamily) else prior
         self.family = kind(whitening, prior, settings)
 
+    def successor(self) -> "Search":
+        """Return this search, or one on a dense SVD if its read-outs have by now cost as much as that."""
+        family = self.family
+        if not (isinstance(family, GolubKahanFamily) and family.is_outgrown()):
+            return self
+        other = Search("spectral", family.whitening, self._prior, family.settings)
+        other.reason = "iterating had cost as much as a dense SVD"
+        return other
+
+    def begin(self) -> None:
+        """Start a read-out. Under "auto", iterations give way to a factorisation once they have cost as much."""
+        self.family.gram.renew(self._engine == "auto")
+
     @cached_property
     def _source(self) -> Source:
         """Where spectra come from. A small problem gets exact ones, whatever solves it."""
@@ -67,7 +80,7 @@ class Search:
             # Until it has settled, a local spectrum blames the noise for signal that is not yet fitted.
             doubt = doubt or not (noise and seen.is_local)
             result = judged(seen, fit, evenness, doubt, wrong)
-            following = seen.after(result.fit)
+            following = seen.after(result.fit, doubt and not (wrong or result.breach or result.louder))
             if following is None and doubt:
                 break
             doubt, wrong = doubt or not following or result.louder > 0, round_ > 1 and bool(result.breach)
@@ -79,4 +92,5 @@ class Search:
         if not (found := bins and noise_colour(bins.noisier(least), self._source, y, noise, evenness)):
             return result
         coloured = Search(self._engine, whitening.coloured(found[0]), self._prior, family.settings)
+        coloured.begin()
         return coloured.run(y, found[1], share, evenness, warm.setdefault("coloured", {}))

@@ -11,13 +11,13 @@ from specarm._least_squares import Diffused
 from specarm.priors import Prior
 
 
-class _Likelihood:
+class Likelihood:
     """Whittle's likelihood over (log signal scale, order, log length^-2, log noise, beta, log white)."""
 
     def __init__(self, bins: BinnedSpectrum, prior: Prior, noise: float | None, colour: int) -> None:
         order, length = prior._shape()
         paid = (bins.laplacian > 0) | (length != math.inf)
-        self.bins, self.length = bins, length
+        self.bins, self.length, self.paid = bins, length, paid
         self.lam, self.count, self.power = bins.laplacian[paid], bins.count[paid], bins.power[paid]
         self.log_strength = np.log(bins.strength[paid].clip(1e-300))
         self.free = np.array([True, order is None, length is None, noise is None, colour > 0, colour > 1])
@@ -27,13 +27,23 @@ class _Likelihood:
         self.low = np.array([scale - 150, 0, -2 * math.log(2 * bins.extent), typical - 70, 0, -14])
         beta = policy.SMOOTHEST_NOISE[colour > 1]
         self.high = np.array([scale + 150, policy.ORDERS[-1], 2 * math.log(2), typical + 70, beta, -0.5])
+        self.lift = np.eye(6)[3] * (1 + policy.NOISE_LIFT * math.sqrt(self.count.sum()))
 
     def admit(self, theta: Array) -> Array:
         return np.where(self.free, np.clip(theta, self.low, self.high), self.given)
 
+    def modes(self, theta: Array) -> tuple[Array, Array]:
+        """Return each bin's Laplacian, and the logarithm of its signal's scale."""
+        return self.lam, theta[0]
+
+    def further_slopes(self, theta: Array, taken: Array, along: Array) -> list[Array]:
+        """Return the log variance's slopes in further parameters, from those along the log scale and the Laplacian."""
+        return []
+
     def variances(self, theta: Array) -> tuple[Array, Array, Array]:
-        log_lam = np.log(self.lam + math.exp(theta[2]))
-        signal = np.exp((theta[0] + self.log_strength - theta[1] * log_lam).clip(-600, 600))
+        lam, scale = self.modes(theta)
+        log_lam = np.log(lam + math.exp(theta[2]))
+        signal = np.exp((scale + self.log_strength - theta[1] * log_lam).clip(-600, 600))
         colour = Diffused(theta[4], math.exp(theta[5])).at(self.lam) if theta[4] else np.ones_like(signal)
         return signal, math.exp(min(max(theta[3], -650), 650)) * colour, log_lam
 
@@ -64,14 +74,14 @@ class _Likelihood:
         """
         signal, noise, log_lam = self.variances(theta)
         score, damping = float(self.score(signal + noise)), 1e-6
-        lift = self.free[3] * (1 + policy.NOISE_LIFT * math.sqrt(self.count.sum()))
         for _ in range(steps):
             total = signal + noise
             taken, left = signal / total, noise / total
-            bend = -theta[1] * taken / (1 + self.lam * math.exp(-theta[2]))
-            slopes = np.array([taken, -taken * log_lam, bend, left, *self._colour_slopes(theta, noise, left)])
+            along = -theta[1] * taken * np.exp(-log_lam)
+            rows = [taken, -taken * log_lam, along * math.exp(theta[2]), left, *self._colour_slopes(theta, noise, left)]
+            slopes = np.array(rows + self.further_slopes(theta, taken, along))
             gradient, fisher = slopes @ (self.power / total - self.count), (slopes * self.count) @ slopes.T
-            gradient[3] += lift
+            gradient += self.lift
             held = ((theta <= self.low) & (gradient < 0)) | ((theta >= self.high) & (gradient > 0))
             moving = np.flatnonzero(self.free & ~held)
             gradient, fisher = gradient[moving], fisher[np.ix_(moving, moving)]
@@ -81,7 +91,7 @@ class _Likelihood:
                 trial = self.admit(theta + step / max(1.0, float(np.abs(step).max()) / 6))
                 signal, noise, log_lam = self.variances(trial)
                 reached = float(self.score(signal + noise))
-                gained = reached - score + 0.5 * self.bins.parts * lift * (trial[3] - theta[3])
+                gained = reached - score + 0.5 * self.bins.parts * self.lift @ (trial - theta)
                 if gained >= 0:
                     break
                 damping *= 20
@@ -97,30 +107,35 @@ def whittle_fit(
     bins: BinnedSpectrum, prior: Prior, noise: float | None, *, colour: int = 0, start: Hyperparameters | None = None
 ) -> Hyperparameters:
     """Return the likeliest point, keeping what `prior` and `noise` give. `colour` 1 frees beta, and 2 `white`."""
-    likelihood = _Likelihood(bins, prior, noise, colour)
+    likelihood = Likelihood(bins, prior, noise, colour)
     if start is None:
         orders = (0.5, 1.5, 3.0) if likelihood.free[1] else (0.0,)
         weakest = bins.weakest(bins.strength * (1 - 1e-3 * bins.laplacian), 0.1 * bins.count.sum())
         starts = [likelihood.start(order, math.log(weakest or 1e-300)) for order in orders]
         theta = max(starts, key=lambda pair: pair[0])[1]
     else:
-        theta = _parameters(start)
-    score, (scale, order, bend, log_noise, beta, white) = likelihood.climb(likelihood.admit(theta), 60)
-    length = likelihood.length or math.exp(-bend / 2)
-    eps = math.exp(log_noise - scale)
-    return Hyperparameters(eps, float(order), length, math.exp(log_noise), float(beta), math.exp(white), score)
+        theta = parameters(start)
+    return point_at(*likelihood.climb(likelihood.admit(theta), 60), likelihood.length)
+
+
+def point_at(score: float, theta: Array, length: float | None) -> Hyperparameters:
+    """Invert `parameters`. A given `length` is kept exactly."""
+    scale, order, bend, log_noise, beta, white = theta[:6].tolist()
+    eps, length = math.exp(log_noise - scale), length or math.exp(-bend / 2)
+    return Hyperparameters(eps, order, length, math.exp(log_noise), beta, math.exp(white), score)
 
 
 def log_likelihood(bins: BinnedSpectrum, prior: Prior, point: Hyperparameters | None) -> float:
     """Return the log evidence of `point` under white noise. None stands for the bins' true variances, on average."""
-    likelihood = _Likelihood(bins, prior, None, 0)
+    likelihood = Likelihood(bins, prior, None, 0)
     if point:
-        return float(likelihood.score(sum(likelihood.variances(_parameters(point))[:2])))
+        return float(likelihood.score(sum(likelihood.variances(parameters(point))[:2])))
     own = (likelihood.power / likelihood.count.clip(1e-300)).clip(1e-300)
     return float(likelihood.score(own)) - 0.5 * len(own)
 
 
-def _parameters(point: Hyperparameters) -> Array:
+def parameters(point: Hyperparameters) -> Array:
+    """Return the arguments of `Likelihood` at `point`."""
     log_noise = math.log(point.noise)
     bend = -2 * math.log(min(point.length, 1e100))
     return np.array([log_noise - math.log(point.eps), point.order, bend, log_noise, point.beta, math.log(point.white)])

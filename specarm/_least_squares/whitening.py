@@ -11,6 +11,7 @@ from specarm._backend import Array, Space, host
 from specarm._krylov import Lanczos, Settings
 from specarm._least_squares.noise_spectrum import NoiseSpectrum
 from specarm._operators import (
+    SVD,
     Basis,
     Columns,
     Cosine,
@@ -104,6 +105,11 @@ class Whitening:
         if isinstance(self.correlation, NoiseSpectrum):
             ratio *= float(self._inverse_root[0] / self._inverse_root.min())
         return max(comm.exchange(ratio, "the noise's contrast"))
+
+    @property
+    def operator_svd(self) -> SVD | None:
+        """The operator's own SVD, in bases that take the frames' type."""
+        return (self.operator.as_complex() if self.is_complex else self.operator).svd
 
     def coloured(self, colour: NoiseSpectrum | None) -> "Whitening":
         """Return the same with stationary correlation, or itself for None."""

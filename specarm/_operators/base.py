@@ -187,7 +187,7 @@ class Operator(Movable):
         xp = self.domain.xp
         matrix = xp.empty((m, n), self.dtype)
         step = max(1, 2**18 // max(m, n))
-        by_adjoint = m < n and self._batched and not (self.real_domain or self.real_range)
+        by_adjoint = m < n and not (self.real_domain or self.real_range)
         for first in range(0, m if by_adjoint else n, step):
             if by_adjoint:
                 matrix[first : first + step] = self._rmatvecs(xp.eye(min(step, m - first), m, first)).conj()

@@ -73,6 +73,12 @@ class Basis(Movable):
         """The eigenvalues, of shape (modes,), of minus the unit-spacing Laplacian on `dims`; or None."""
         return None if self.axis_laplacians is None else reduce(np.add.outer, self.axis_laplacians).ravel()
 
+    def weighted_laplacian(self, weights: Sequence[float]) -> Array:
+        """Return `laplacian` with each axis's part times its weight; with no weights, as it is."""
+        if not weights:
+            return self.laplacian
+        return reduce(np.add.outer, map(np.multiply, self.axis_laplacians or (), weights)).ravel()
+
     def same_as(self, other: "Basis") -> bool:
         """Say whether the two are known to be the same vectors in the same order."""
         return self is other
@@ -228,10 +234,11 @@ class Transform(Basis):
         self.gpu, self.spectrum = xp is not np, spectrum or tuple(dims)
         super().__init__(tuple(dims), prod(self.spectrum))
         self.complete = True
-        self._axes = tuple(range(-len(dims), 0))
+        self.axes = tuple(range(-len(dims), 0))
 
     def same_as(self, other: Basis) -> bool:
-        return type(other) is type(self) and other.dims == self.dims and (other.counts is None) == (self.counts is None)
+        alike = isinstance(other, type(self)) and (other.dims, other.axes) == (self.dims, self.axes)
+        return alike and (other.counts is None) == (self.counts is None)
 
     def _flat(self, x: Array) -> Array:
         return x.reshape(*x.shape[: -len(self.dims)], -1)
@@ -253,11 +260,11 @@ class Fourier(Transform):
         return counts.ravel()
 
     def forward(self, x: Array) -> Array:
-        return self._flat(fft("rfftn" if self.real else "fftn", on_grid(x, self.dims), axes=self._axes, norm="ortho"))
+        return self._flat(fft("rfftn" if self.real else "fftn", on_grid(x, self.dims), axes=self.axes, norm="ortho"))
 
     def inverse(self, c: Array, overwrite: bool = False) -> Array:
         x = on_grid(c, self.spectrum)
-        axes = self._axes[:-1] if self.real else self._axes
+        axes = self.axes[:-1] if self.real else self.axes
         if axes:  # in two steps, since irfftn makes a hidden copy and takes twice as long
             x = fft("ifftn", x, axes=axes, norm="ortho", overwrite_x=overwrite)
         if self.real:
@@ -280,15 +287,15 @@ class _Trigonometric(Transform):
     _sine: bool
 
     def forward(self, x: Array) -> Array:
-        return self._flat(fft("dstn" if self._sine else "dctn", on_grid(x, self.dims), axes=self._axes, norm="ortho"))
+        return self._flat(fft("dstn" if self._sine else "dctn", on_grid(x, self.dims), axes=self.axes, norm="ortho"))
 
     def inverse(self, c: Array, overwrite: bool = False) -> Array:
         name = "idstn" if self._sine else "idctn"
-        return self._flat(fft(name, on_grid(c, self.dims), axes=self._axes, norm="ortho", overwrite_x=overwrite))
+        return self._flat(fft(name, on_grid(c, self.dims), axes=self.axes, norm="ortho", overwrite_x=overwrite))
 
     def diagonal(self, v: Array) -> Array:
         v = on_grid(v, self.dims)
-        for axis, n in zip(self._axes, self.dims, strict=True):
+        for axis, n in ((axis, self.dims[axis]) for axis in self.axes):
             # The square of the wave with frequency 0 < k < n is (1 +- the cosine with frequency 2k)/n, and on
             # the grid frequency 2(n - k) is minus frequency 2k. The one remaining wave has the square 1/n.
             doubled = xp_of(v).zeros(v.shape)
@@ -302,13 +309,21 @@ class _Trigonometric(Transform):
 
 
 class Cosine(_Trigonometric):
-    """The orthonormal DCT-II, which diagonalises the Laplacian with reflecting (Neumann) edges."""
+    """The orthonormal DCT-II, which diagonalises the Laplacian with reflecting (Neumann) edges.
+
+    The axes in `kept`, counted from 0, are not transformed, and have no part in that Laplacian.
+    """
 
     _sine = False
 
+    def __init__(self, dims: Sequence[int], xp: Any = np, kept: tuple[int, ...] = ()) -> None:
+        super().__init__(dims, xp)
+        self.axes = tuple(axis for axis in self.axes if axis % len(dims) not in kept)
+
     @cached_property
     def axis_laplacians(self) -> list[Array]:
-        return [4 * np.sin(np.pi * self.xp.arange(n) / (2 * n)) ** 2 for n in self.dims]
+        sides = enumerate(self.dims, -len(self.dims))
+        return [4 * (axis in self.axes) * np.sin(np.pi * self.xp.arange(n) / (2 * n)) ** 2 for axis, n in sides]
 
 
 class Sine(_Trigonometric):

@@ -21,6 +21,8 @@ def _padded_length(scene: int, axes: int) -> int:
 class Grid:
     """Periodic where the operator wraps, and with reflecting edges and a `margin` otherwise.
 
+    The axes in `kept` list separate quantities: they have no margin, and the basis does not mix their entries.
+
     Attributes
     ----------
     basis : Transform
@@ -31,17 +33,18 @@ class Grid:
         That of flat grids.
     """
 
-    def __init__(self, operator: Operator, is_complex: bool, margin: int = 0) -> None:
+    def __init__(self, operator: Operator, is_complex: bool, margin: int = 0, kept: tuple[int, ...] = ()) -> None:
         self._operator, self.basis, xp = operator, Transform(()), operator.domain.xp
+        margins = [0 if axis in kept else margin for axis in range(len(operator.dims))]
         if operator._wraps:
-            shape, margin = operator.dims, 0
+            shape, margins = operator.dims, [0] * len(margins)
             if operator._boundary == "unknown":
                 shape = tuple(_padded_length(n, len(shape)) for n in shape)
             self.basis = Fourier(shape, not is_complex, xp)
         else:
-            self.basis = Cosine(tuple(n + 2 * margin for n in operator.dims), xp)
+            self.basis = Cosine(tuple(n + 2 * k for n, k in zip(operator.dims, margins, strict=True)), xp, kept)
         self.space = operator.domain.whole(self.basis.size)
-        self.inside = tuple(slice(margin, margin + n) for n in operator.dims)
+        self.inside = tuple(slice(k, k + n) for n, k in zip(operator.dims, margins, strict=True))
 
     @cached_property
     def transfer(self) -> Array:
@@ -72,22 +75,22 @@ class Grid:
     def times(self, matrix: Array) -> Array:
         """Return `matrix` (k, n) times the vectors of `columns`."""
         plain = isinstance(self.basis, Cosine) and self.basis.size == matrix.shape[1]
-        return self.basis.forward(matrix) if plain else matrix @ self.columns[0]
+        return self.basis.forward(matrix) if plain else matrix @ self.columns
 
     @cached_property
-    def columns(self) -> tuple[Array, Array]:
-        """Real eigenvectors cut to the unknown, (n, size), and their eigenvalues of minus the Laplacian, (size,)."""
-        vectors: list[Array] = []
-        values: list[Array] = []
-        for n, part in zip(self.basis.dims, self.inside, strict=True):
+    def columns(self) -> Array:
+        """Real eigenvectors cut to the unknown, (n, size), in the order of the modes of `whole`."""
+        vectors = []
+        for axis, (n, part) in enumerate(zip(self.basis.dims, self.inside, strict=True), -len(self.inside)):
             rows = np.eye(n)[part]
             if isinstance(self.basis, Fourier):  # Hartley's basis: cos + sin
-                line: Transform = Fourier((n,), real=False)
-                waves = line.forward(rows)
+                waves = Fourier((n,), real=False).forward(rows)
                 vectors.append(waves.real - waves.imag)
             else:
-                line = Cosine((n,))
-                vectors.append(line.forward(rows))
-            values.append(line.laplacian)
-        xp = self.basis.xp
-        return xp.asarray(reduce(np.kron, vectors)), xp.asarray(reduce(np.add.outer, values).ravel())
+                vectors.append(Cosine((n,)).forward(rows) if axis in self.basis.axes else rows)
+        return self.basis.xp.asarray(reduce(np.kron, vectors))
+
+    @property
+    def whole(self) -> Transform:
+        """The basis, with a mode for each entry even where `basis` is a half spectrum."""
+        return self.basis if self.basis.counts is None else Fourier(self.basis.dims, False, self.basis.xp)

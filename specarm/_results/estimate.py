@@ -20,6 +20,7 @@ from specarm._operators import as_numbers
 from specarm._results.diagnostics import Diagnostics, neighbour_correlation
 from specarm._results.forecast import Forecast, Time
 from specarm._results.local_scale import LocalScale
+from specarm._solvers import Effort
 from specarm.priors import Prior
 
 
@@ -154,10 +155,13 @@ class Estimate:
     def _std(self, bias: bool) -> tuple[Array, float]:
         if bias not in self._stds:
             total, error, parts = 0.0, 0.0, self._choice.posteriors if bias else [self._choice.best]
-            for part in parts:
-                variance, part_error = part.solver.variance(part.eps, self._method, bias)
+            for seed, part in enumerate(parts):
+                variance, part_error = part.solver.variance(part.eps, self._method, bias, Effort(part.weight, seed))
                 spread = np.abs(part.solver.shown(self._shift(part))) ** 2 if len(parts) > 1 else 0
-                total, error = total + part.weight * (part.noise * variance + spread), error + part.weight * part_error
+                total, error = (
+                    total + part.weight * (part.noise * variance + spread),
+                    math.hypot(error, part.weight * part_error),
+                )
             local = self._local
             scale = self._solver.shown(local.scale if bias else local.noise_scale) if local else 1
             offset = np.abs(self._solver.shown(self._offset)) if bias else 0
@@ -195,7 +199,8 @@ class Estimate:
         rng, parts = self._domain.comm.common(np.random.default_rng(rng)), self._choice.posteriors
         samples = self._domain.xp.empty((count, *self._mean.shape), self._mean.dtype)
         chosen = rng.choice(len(parts), count, p=[part.weight for part in parts])
-        for sample, part in zip(samples, (parts[index] for index in chosen), strict=True):
+        for index in np.argsort(chosen, kind="stable").tolist():  # so that each posterior is factorised once
+            sample, part = samples[index], parts[chosen[index]]
             error = math.sqrt(part.noise) * part.solver.draw(part.eps, self._method, True, rng)
             # Either sign of the shift keeps the samples centred on `mean`, with the variance that `std` reports.
             error = error + rng.choice([-1, 1]) * self._shift(part)

@@ -2,20 +2,16 @@
 
 from specarm import _policy as policy
 from specarm._least_squares import Whitening
-from specarm._operators import MAX_DENSE, Operator
 from specarm._solvers.conjugate_gradients import ConjugateGradientFamily
 from specarm._solvers.contract import SolverFamily
-from specarm._solvers.dense import DenseFamily
+from specarm._solvers.dense import DenseFamily, dense_work, require_dense
 from specarm._solvers.gap_filling import GapFillingFamily, fills_gaps
 from specarm._solvers.golub_kahan import GolubKahanFamily
 from specarm._solvers.reference import ReferenceFamily
-from specarm._solvers.shared_basis import SharedBasisFamily, own_svd, shares_basis
+from specarm._solvers.shared_basis import SharedBasisFamily, shares_basis
 from specarm.priors import Prior
 
 ENGINES = ("auto", "spectral", "matrix-free", "direct")
-
-_DENSE_SIDE = 8192
-"""The most columns of a prior's factor, and the longest shorter side of a matrix, that is ever factorised."""
 
 
 def _budget(whitening: Whitening, prior: Prior) -> float:
@@ -28,34 +24,6 @@ def _budget(whitening: Whitening, prior: Prior) -> float:
     return (policy.DENSE_STORED if A.explicit and not prior.learned else policy.DENSE_OTHER) ** 3
 
 
-def _columns(operator: Operator, prior: Prior) -> int:
-    grid = prior._grid(operator, False)
-    return grid.basis.size if grid else operator.shape[1]
-
-
-def dense_work(operator: Operator, prior: Prior) -> float:
-    """Return roughly the operations of one dense factorisation; inf past the limits on its size."""
-    if operator.domain.distributed:
-        return float("inf")
-    m, n = operator.shape[0], _columns(operator, prior)
-    side = n if prior._power is None else min(m, n)
-    within_limits = m * n <= MAX_DENSE and side <= _DENSE_SIDE
-    return (m * n + side**2) * min(m, n) / 2 if within_limits else float("inf")
-
-
-def require_dense(operator: Operator, prior: Prior, name: str) -> None:
-    """Raise unless the problem is small enough to be written out as matrices."""
-    if operator.domain.distributed:
-        raise ValueError(f"engine={name!r} would gather a distributed operator; use engine='auto'")
-    if name == "direct" and not operator.domain.plain:
-        raise ValueError("engine='direct' is a reference on the host; with CuPy arrays use engine='auto'")
-    if dense_work(operator, prior) == float("inf") or (name == "direct" and _columns(operator, prior) > _DENSE_SIDE):
-        raise ValueError(
-            f"engine={name!r} would have to factorise a {operator.shape[0]} x {operator.shape[1]} problem, past its "
-            f"limit of {_DENSE_SIDE} unknowns and {MAX_DENSE} entries; use engine='auto' or 'matrix-free'"
-        )
-
-
 def choose(engine: str, whitening: Whitening, prior: Prior) -> tuple[type[SolverFamily], str]:
     """Return the family of this `engine`, or for "auto" the one that should be quickest, and the reason."""
     A, why = whitening.operator, "" if engine == "auto" else "it was asked for; "
@@ -65,7 +33,7 @@ def choose(engine: str, whitening: Whitening, prior: Prior) -> tuple[type[Solver
     affordable = dense_work(A, prior) <= _budget(whitening, prior)
     if engine != "matrix-free":
         stored = A.explicit and affordable and whitening.plain and prior._power is not None
-        svd = own_svd(whitening) if (stored or not A.explicit) and not A.real_domain else None
+        svd = whitening.operator_svd if (stored or not A.explicit) and not A.real_domain else None
         if svd and shares_basis(svd, whitening, prior):
             return SharedBasisFamily, why + "the operator, the noise and the prior share one basis"
         if affordable or engine == "spectral":

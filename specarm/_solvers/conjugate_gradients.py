@@ -3,9 +3,12 @@
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from specarm import _policy as policy
 from specarm._backend import Array
@@ -17,7 +20,9 @@ from specarm._operators import square_root, squared, thin_svd
 from specarm._solvers.contract import Objective, SolverFamily, require_seen
 from specarm._solvers.coordinates import Coordinates, locally_averaged
 from specarm._solvers.gaps import Gaps
+from specarm._solvers.gram import Overspent
 from specarm._solvers.iterative import IterativeSolver, Work, from_nodes, probe_count
+from specarm._solvers.variance import Effort, Steps, sampled_variance, shortened
 from specarm.priors import Prior
 
 _SHIFT = 8.0
@@ -27,8 +32,8 @@ _SHIFT = 8.0
 class ConjugateGradientSolver(IterativeSolver):
     """For `Smoothness`, `Precision` and ``Power(0)``. A step costs a product each with K and K*, and two transforms."""
 
-    def __init__(self, coordinates: Coordinates, whitening: Whitening, prior: Prior, settings: Settings) -> None:
-        super().__init__(whitening, prior, settings)
+    def __init__(self, coordinates: Coordinates, family: SolverFamily, prior: Prior) -> None:
+        super().__init__(family, prior)
         self.coordinates = coordinates
         self._is_unique = False
         self.sketch: list[Array] = []  # K* of orthonormal frames that hold nearly all that the data resolve
@@ -93,6 +98,16 @@ class ConjugateGradientSolver(IterativeSolver):
     def penalty(self, c: Array) -> Array:
         """Return P times a working vector."""
         return self.prior._penalty._matvec(c) if self.prior._penalty else self._diagonal * c
+
+    @property
+    def _may_form(self) -> bool:
+        """Whether a factorisation may take over. With a sketch, it would save nothing."""
+        fits = 8 * self.whitening.parts * self.coordinates.space.size**2 <= policy.GRAM_BYTES
+        return self.gram.may_form and fits and not self.sketch
+
+    @property
+    def _is_direct(self) -> bool:
+        return self.gram.is_due and self._may_form
 
     def _normal(self, c: Array, eps: float) -> Array:
         image = self.coordinates.adjoint(self.coordinates.forward(c))
@@ -167,18 +182,48 @@ class ConjugateGradientSolver(IterativeSolver):
         start: Array = None,
         enough: int | None = None,
         sound: Sound | None = None,
+        until: Steps | None = None,
     ) -> Array:
         """Return the working vector B^-1 rhs. By default it is `sound` once its error bound is ``sqrt(rtol)``."""
 
         def within_prior(x: Array, r: Array, rz: float, steps: int) -> bool:
             return self.error_bound(r, eps) <= rtol * eps * space.dot(x, self.penalty(x))
 
-        known, precondition = self._preconditioned
-        if known != eps:
-            self._preconditioned = known, precondition = eps, self._preconditioner(eps)
-        space = self.coordinates.space
-        normal, sound = partial(self._normal, eps=eps), sound or within_prior
-        return conjugate_gradients(normal, rhs, precondition, space, self.settings, rtol, start, enough, sound)
+        def counted(c: Array) -> Array:
+            if self._is_direct:
+                raise Overspent
+            self.gram.total += 2
+            return self._normal(c, eps)
+
+        space, settings = self.coordinates.space, self.settings
+        if not self._is_direct:
+            known, precondition = self._preconditioned
+            if known != eps:
+                self._preconditioned = known, precondition = eps, self._preconditioner(eps)
+            with suppress(Overspent):
+                tests = rtol, start, enough, sound or within_prior
+                return conjugate_gradients(counted, rhs, precondition, space, settings, *tests, until=until)
+        direct = partial(scipy.linalg.cho_solve, (self._factor(eps), True), check_finite=False)
+        if enough or rtol >= policy.DRAW_RTOL:
+            return direct(rhs)
+        return conjugate_gradients(partial(self._normal, eps=eps), rhs, direct, space, settings, rtol, sharp=True)
+
+    def _factor(self, eps: float) -> Array:
+        def add_penalty(matrix: Array) -> None:
+            if self.prior._penalty:
+                matrix += eps * self.prior._penalty.todense()
+            else:
+                matrix[np.diag_indices(len(matrix))] += eps * self._diagonal
+
+        return self.gram.factor((self.prior, eps), self.coordinates, add_penalty)
+
+    def root(self, eps: float) -> Array:
+        if not self._is_direct:
+            return None
+        self._require_unique(eps)
+        lower = self._factor(eps)
+        inverse = scipy.linalg.get_lapack_funcs("trtri", [lower])(lower.T, lower=False)[0].T
+        return self.coordinates.rows_to_unknown(inverse).T.conj()
 
     def working_mean(self, data: Work, eps: float, rtol: float, enough: int | None = None) -> Array:
         """Return Tikhonov's estimate as a working vector, starting from the last one.
@@ -253,18 +298,82 @@ class ConjugateGradientSolver(IterativeSolver):
         coordinates = self.coordinates
         return float(np.average(1 / (coordinates.symbol + eps * self.precision), weights=coordinates.basis.counts))
 
-    def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
+    def _sampled_part(self, eps: float, rng: np.random.Generator, steps: Steps) -> Array:
+        """Draw the part of the posterior that `_known_variance` leaves. Too few `steps` make it too small."""
+        return self._perturbed(eps, rng, steps, False)
+
+    def _known_variance(self, eps: float) -> float:
+        return 0.0
+
+    def _perturbed(self, eps: float, rng: np.random.Generator, steps: Steps, from_prior: bool) -> Array:
+        """Draw from the posterior by a perturbed solve. Started `from_prior`, too few `steps` make it too large."""
         self._require_unique(eps)
-        coordinates = self.coordinates
+        coordinates, steps.bound = self.coordinates, partial(self.error_bound, eps=eps)
         rhs, white = coordinates.adjoint(self.whitening.space.normal(rng, self.is_complex)), coordinates.white(rng)
         if self.prior._penalty:
-            process = Lanczos(self.penalty, white, coordinates.space)
-            white = process.function(square_root, policy.DRAW_RTOL / 10, self.settings)
+            root = Lanczos(self.penalty, white, coordinates.space).function(square_root, policy.DRAW_RTOL, Settings())
         else:
-            white = np.sqrt(self._diagonal) * white
-        coordinates.space.combine(rhs, 1, math.sqrt(eps), white)
-        c = self.solve(rhs, eps, policy.DRAW_RTOL, sound=lambda x, r, *_: self.error_bound(r, eps) <= policy.DRAW_ERROR)
+            root = np.sqrt(self._diagonal) * white
+        coordinates.space.combine(rhs, 1, math.sqrt(eps), root)
+        if not from_prior:
+            return coordinates.to_unknown(self.solve(rhs, eps, policy.DRAW_RTOL, until=steps))
+        basis, spread = coordinates.frequencies, np.sqrt(self._prior_variance / eps)
+        if self.prior._penalty:
+            start = basis.inverse(spread * basis.forward(white))
+        else:
+            start = coordinates.spread(spread) * white
+        c = start + self.solve(rhs - self._normal(start, eps), eps, policy.DRAW_RTOL, until=steps)
         return coordinates.to_unknown(c)
+
+    def _most_steps(self, share: float) -> int:
+        return min(max(self.gram.budget(share)[0] // 6, 200), self.settings.maxiter)
+
+    def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
+        u = self._sampled_part(eps, rng, steps := Steps(self._most_steps(1)))
+        if steps.cut_short:
+            return self._perturbed(eps, rng, Steps(steps.taken, fixed=True), from_prior=True)
+        return u + self._known_part(eps, rng)
+
+    def _known_part(self, eps: float, rng: np.random.Generator) -> Array:
+        return 0.0
+
+    def variance(self, eps: float, method: Filter, bias: bool, effort: Effort) -> tuple[Array, float]:
+        if not method.is_posterior(bias) or self.operator.domain.size <= policy.EXACT_UP_TO:
+            return super().variance(eps, method, bias, effort)
+        with suppress(Overspent):
+            return self._sampled(eps, effort)
+        return self.shown(squared(self.root(eps)).sum(axis=1)), 0.0
+
+    def _sampled(self, eps: float, effort: Effort) -> tuple[Array, float]:
+        """One draw is taken to its end, and shows how many steps the others need. If it cannot be, they err high."""
+
+        def draw(steps: Steps, rng: Any = (effort.seed, 1), part: Any = self._sampled_part) -> Array:
+            if self._is_direct:
+                raise Overspent
+            return self.shown(part(eps, np.random.default_rng(rng), steps))
+
+        space, known, first = self.operator.domain, self._known_variance(eps), Steps(self._most_steps(effort.share))
+        is_spent, whole = self.gram.budget(effort.share)[1], draw(first)
+
+        def sampled(one: Callable[[np.random.Generator], Array], known: float = 0.0) -> tuple[Array, float]:
+            return sampled_variance(one, space, self.settings, effort, known, is_spent)
+
+        if self._may_form and (first.cut_short or not self.gram.affords(policy.USUAL_DRAWS * first.taken)):
+            self.gram.give_up()
+            raise Overspent
+        if not first.cut_short:
+            steps, factor = (first.taken or 1, 1.0) if space.scattered else shortened(draw, whole, first.taken, known)
+            variance, error = sampled(lambda rng: factor * draw(Steps(steps, True), rng), known=known)
+            if self._may_form and error**2 * effort.share > policy.BAR_RTOL**2:
+                self.gram.give_up()
+                raise Overspent
+            return variance, math.hypot(error, (factor - 1) / 2)
+        high = partial(self._perturbed, from_prior=True)
+        variance, error = sampled(lambda rng: draw(Steps(first.taken, True), rng, high))
+        if self.prior._on_grid and self.precision.all():
+            prior, grid = self.coordinates.basis.diagonal(1 / (eps * self.precision)), self.coordinates.grid
+            variance = np.minimum(variance, self.shown(grid.crop(prior, grid.inside)))  # type: ignore[union-attr,arg-type]
+        return variance, max(error, math.sqrt(space.mean(variance) / (known + space.mean(squared(whole)))) - 1)
 
     def prior_product(self, w: Array) -> Array:
         coordinates, c = self.coordinates, self.coordinates.from_unknown(w)
@@ -295,12 +404,12 @@ class ConjugateGradientFamily(SolverFamily):
 
     def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
         super().__init__(whitening, prior, settings)
-        self._coordinates = {prior._margin: Coordinates(whitening, prior)}
-        self.coordinates = self._coordinates[prior._margin]
+        self.coordinates = Coordinates(whitening, prior)
+        self._coordinates = {(prior._margin, prior._kept): self.coordinates}
         if self.coordinates.values is None and whitening.dof < policy.WIDE * self.operator.domain.size:
             self.least_noise = policy.LEAST_NOISE_IF_WIDE
 
     def build(self, prior: Prior) -> ConjugateGradientSolver:
-        if prior._margin not in self._coordinates:
-            self._coordinates[prior._margin] = Coordinates(self.whitening, prior)
-        return ConjugateGradientSolver(self._coordinates[prior._margin], self.whitening, prior, self.settings)
+        if (key := (prior._margin, prior._kept)) not in self._coordinates:
+            self._coordinates[key] = Coordinates(self.whitening, prior)
+        return ConjugateGradientSolver(self._coordinates[key], self, prior)

@@ -17,6 +17,8 @@ from specarm._filters import Filter
 from specarm._krylov import Settings
 from specarm._least_squares import Spectrum, Whitened, Whitening
 from specarm._operators import Operator
+from specarm._solvers.gram import Gram
+from specarm._solvers.variance import Effort
 from specarm.priors import Prior
 
 WarmStart = dict[str, Any]
@@ -79,13 +81,13 @@ class Solver:
         """Return the expected squared error of ``<w, estimate>``."""
         raise NotImplementedError
 
-    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
+    def variance(self, eps: float, method: Filter, bias: bool, effort: Effort) -> tuple[Array, float]:
         """Return the expected squared error of each `shown` entry, and the relative sampling error of its root."""
         raise NotImplementedError
 
     def mean_variance(self, eps: float, method: Filter) -> float:
         """Return the average of `variance`, as a smooth function of eps."""
-        return float(np.mean(self.variance(eps, method, True)[0]))
+        return float(np.mean(self.variance(eps, method, True, Effort())[0]))
 
     def rough_variance(self, eps: float) -> float:
         """Return a number that costs no solve, and ranks the solvers of one family by their `mean_variance`."""
@@ -121,7 +123,7 @@ class SolverFamily:
 
     def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
         self.whitening, self.prior, self.settings = whitening, prior, settings
-        self.operator = whitening.operator
+        self.operator, self.gram = whitening.operator, Gram(whitening)
 
     def build(self, prior: Prior) -> Solver:
         """Return the solver for a prior of fixed shape."""

@@ -9,7 +9,6 @@ from specarm._backend import Array
 from specarm._backend.kernels import floats
 from specarm._least_squares import NoiseSpectrum, Whitening
 from specarm._operators import Basis, Cosine, Grid, Identity, Transform, squared
-from specarm._solvers.shared_basis import own_svd
 from specarm.priors import Prior
 
 
@@ -28,13 +27,13 @@ class Coordinates:
 
     def __init__(self, whitening: Whitening, prior: Prior) -> None:
         self._whitening, A = whitening, whitening.operator
-        self._operator, self._complex = A, whitening.parts == 2
-        svd = None if A.explicit or A.real_domain else own_svd(whitening)
+        self._operator, self._complex, self._kept = A, whitening.parts == 2, prior._kept
+        svd = None if A.explicit or A.real_domain else whitening.operator_svd
         self.grid: Grid | None = None
         self.values: Array = None
         self.basis: Basis = Identity(A.shape[1])
         if prior._on_grid or (prior._power == 0 and A._wraps):
-            self.grid = Grid(A, whitening.is_complex, prior._margin)
+            self.grid = Grid(A, whitening.is_complex, prior._margin, prior._kept)
             self.basis = self._left = self.grid.basis
         if self.grid and A._wraps:
             self.values = self.grid.transfer
@@ -66,6 +65,22 @@ class Coordinates:
         u = u.astype(complex, copy=False) if self._complex else u
         padded = self.grid and self.basis.size != u.size
         return self.fold(self.basis.forward(self.grid.embed(u, self.grid.inside) if self.grid and padded else u))
+
+    def rows_to_unknown(self, rows: Array) -> Array:
+        """Apply `to_unknown` to each row, on a grid that does not wrap. The rows may be destroyed."""
+        if not self.grid:
+            return rows
+        grids = self.basis.inverse(rows, overwrite=True).reshape(-1, *self.basis.dims)
+        return grids[:, *self.grid.inside].reshape(len(rows), -1)
+
+    def rows_from_unknown(self, rows: Array) -> Array:
+        """Apply its adjoint."""
+        if not self.grid:
+            return rows
+        margins = [(part.start, part.start) for part in self.grid.inside]
+        if self.basis.size > rows.shape[1]:
+            rows = np.pad(rows.reshape(-1, *self._operator.dims), [(0, 0), *margins]).reshape(len(rows), -1)
+        return self.basis.forward(rows)
 
     @cached_property
     def _gains(self) -> tuple[Array, Array]:
@@ -120,13 +135,16 @@ class Coordinates:
             c = self.adjoint(whitening.space.signs(rng, self._complex))
             total = total + squared(self.unfold(c) if self.frequencies is self.basis else self.frequencies.forward(c))
         shape = getattr(self.frequencies, "spectrum", (self.basis.modes,))
-        return locally_averaged(total / policy.SYMBOL_PROBES, shape)
+        own: Array = total / policy.SYMBOL_PROBES
+        around = locally_averaged(own, shape, self._kept)
+        around[0] = np.where(own[0] < policy.NOTCH * around[0], own[0], around[0])  # a level that K does not see
+        return around
 
 
-def locally_averaged(values: Array, shape: tuple[int, ...]) -> Array:
-    """Average positive `values` with their neighbours on a grid of `shape`, by sums that cannot cancel."""
+def locally_averaged(values: Array, shape: tuple[int, ...], kept: tuple[int, ...] = ()) -> Array:
+    """Average positive `values` with their neighbours on a grid of `shape`, except along the axes `kept`."""
     grid = values.reshape(shape)
-    for axis in [*range(len(shape))] * (2 if len(shape) < 3 else 1):
+    for axis in [a for a in range(len(shape)) if a not in kept] * (2 if len(shape) < 3 else 1):
         padded = np.moveaxis(np.pad(grid, [(int(a == axis),) * 2 for a in range(grid.ndim)], mode="edge"), axis, 0)
         grid = np.moveaxis(padded[:-2] + padded[1:-1] + padded[2:], 0, axis) / 3
     return grid.ravel()

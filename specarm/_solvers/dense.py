@@ -10,11 +10,42 @@ from specarm._backend import Array, xp_of
 from specarm._filters import Filter
 from specarm._krylov import Settings
 from specarm._least_squares import Whitened, Whitening
-from specarm._operators import SVD, Columns, Factor, Grid, squared, thin_svd, without_rounding
+from specarm._operators import MAX_DENSE, SVD, Columns, Factor, Grid, Operator, squared, thin_svd, without_rounding
 from specarm._solvers.contract import Solver, SolverFamily, WarmStart, require_seen
 from specarm._solvers.modal import ModalSolver, Projection, onto
 from specarm._solvers.shared_basis import SharedBasisSolver
 from specarm.priors import Prior
+
+_DENSE_SIDE = 8192
+"""The most columns of a prior's factor, and the longest shorter side of a matrix, that is ever factorised."""
+
+
+def _columns(operator: Operator, prior: Prior) -> int:
+    grid = prior._grid(operator, False)
+    return grid.basis.size if grid else operator.shape[1]
+
+
+def dense_work(operator: Operator, prior: Prior) -> float:
+    """Return roughly the operations of one dense factorisation; inf past the limits on its size."""
+    if operator.domain.distributed:
+        return float("inf")
+    m, n = operator.shape[0], _columns(operator, prior)
+    side = n if prior._power is None else min(m, n)
+    within_limits = m * n <= MAX_DENSE and side <= _DENSE_SIDE
+    return (m * n + side**2) * min(m, n) / 2 if within_limits else float("inf")
+
+
+def require_dense(operator: Operator, prior: Prior, name: str) -> None:
+    """Raise unless the problem is small enough to be written out as matrices."""
+    if operator.domain.distributed:
+        raise ValueError(f"engine={name!r} would gather a distributed operator; use engine='auto'")
+    if name == "direct" and not operator.domain.plain:
+        raise ValueError("engine='direct' is a reference on the host; with CuPy arrays use engine='auto'")
+    if dense_work(operator, prior) == float("inf") or (name == "direct" and _columns(operator, prior) > _DENSE_SIDE):
+        raise ValueError(
+            f"engine={name!r} would have to factorise a {operator.shape[0]} x {operator.shape[1]} problem, past its "
+            f"limit of {_DENSE_SIDE} unknowns and {MAX_DENSE} entries; use engine='auto' or 'matrix-free'"
+        )
 
 
 class DenseSolver(ModalSolver):

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from specarm import _policy as policy
 from specarm._backend import Array
 from specarm._filters import Filter
 from specarm._krylov import Settings, conjugate_gradients, trace
@@ -15,7 +15,7 @@ from specarm._operators import squared
 from specarm._solvers.conjugate_gradients import ConjugateGradientFamily, ConjugateGradientSolver
 from specarm._solvers.gaps import Gaps
 from specarm._solvers.iterative import Work
-from specarm._solvers.variance import sampled_variance
+from specarm._solvers.variance import Steps
 from specarm.priors import Prior
 
 
@@ -41,7 +41,7 @@ class GapFillingSolver(ConjugateGradientSolver):
     """Tikhonov's estimate and its posterior, at one FFT pair a step. Other filters go the general way."""
 
     def __init__(self, family: "GapFillingFamily", prior: Prior) -> None:
-        super().__init__(family.coordinates, family.whitening, prior, family.settings)
+        super().__init__(family.coordinates, family, prior)
         self._grid, self._gaps, self._strength = family.grid, family.gaps, family.strength
         self._noise = family.noise_spectrum
         self._last: _Diagonal | None = None
@@ -57,18 +57,17 @@ class GapFillingSolver(ConjugateGradientSolver):
             self._last = last = _Diagonal(eps, variance, response, penalty, self._gaps.preconditioner(penalty))
         return last
 
-    def _in_gaps(
-        self, at: _Diagonal, rhs: Array, rtol: float, start: Array = None, scale: float | None = None
-    ) -> Array:
+    def _in_gaps(self, at: _Diagonal, rhs: Array, rtol: float, start: Array = None, **tests: Any) -> Array:
         gaps = self._gaps
 
         def apply(w: Array) -> Array:
+            self.gram.total += 2
             coefficients = gaps.coefficients(w)
             coefficients *= at.inverse_covariance
             return gaps.values(coefficients)
 
         space, sharp = gaps.space, gaps.only_strips
-        return conjugate_gradients(apply, rhs, at.fill, space, self.settings, rtol, start, scale=scale, sharp=sharp)
+        return conjugate_gradients(apply, rhs, at.fill, space, self.settings, rtol, start, sharp=sharp, **tests)
 
     def completed(self, data: Work, eps: float, rtol: float) -> Array:
         """Return the coefficients of the frame with its gaps filled, so that the estimate is within `rtol`."""
@@ -79,7 +78,7 @@ class GapFillingSolver(ConjugateGradientSolver):
         coefficients, size = data.process
         amplification = math.sqrt(float(self._strength.max())) * float(np.abs(at.response).max())
         rhs, start = -self._gaps.values(at.inverse_covariance * coefficients), data.warm.get("gaps")
-        data.warm["gaps"] = w = self._in_gaps(at, rhs, rtol, start, size / (amplification or 1))
+        data.warm["gaps"] = w = self._in_gaps(at, rhs, rtol, start, scale=size / (amplification or 1))
         return np.add(filling := self._gaps.coefficients(w), coefficients, out=filling)
 
     def _unknown(self, coefficients: Array) -> Array:
@@ -116,23 +115,17 @@ class GapFillingSolver(ConjugateGradientSolver):
     def _white(self, rng: np.random.Generator) -> Array:
         return self._grid.basis.forward(self._grid.space.normal(rng, self.is_complex))
 
-    def _from_gaps(self, at: _Diagonal, rng: np.random.Generator) -> Array:
-        """Draw the coefficients of the error that not knowing the gaps adds."""
-        rhs = self._gaps.values(np.sqrt(at.inverse_covariance) * self._white(rng))
-        return at.response * self._gaps.coefficients(self._in_gaps(at, rhs, policy.DRAW_RTOL / 10))
-
-    def posterior_draw(self, eps: float, rng: np.random.Generator) -> Array:
+    def _sampled_part(self, eps: float, rng: np.random.Generator, steps: Steps) -> Array:
+        """Draw the error that not knowing the gaps adds."""
         at = self._at(eps)
-        return self._unknown(np.sqrt(at.variance) * self._white(rng) + self._from_gaps(at, rng))
+        filled = self._in_gaps(at, self._gaps.values(np.sqrt(at.inverse_covariance) * self._white(rng)), 0, until=steps)
+        return self._unknown(at.response * self._gaps.coefficients(filled))
 
-    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
-        if not method.is_posterior(bias) or self.operator.shape[1] <= policy.EXACT_UP_TO:
-            return super().variance(eps, method, bias)
-        at = self._at(eps)
-        whole = float(np.average(at.variance, weights=self._grid.basis.counts))
-        return sampled_variance(
-            lambda rng: self.shown(self._unknown(self._from_gaps(at, rng))), self.operator.domain, self.settings, whole
-        )
+    def _known_variance(self, eps: float) -> float:
+        return float(np.average(self._at(eps).variance, weights=self._grid.basis.counts))
+
+    def _known_part(self, eps: float, rng: np.random.Generator) -> Array:
+        return self._unknown(np.sqrt(self._at(eps).variance) * self._white(rng))
 
 
 class GapFillingFamily(ConjugateGradientFamily):

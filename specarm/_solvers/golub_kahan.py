@@ -9,13 +9,16 @@ import numpy as np
 from specarm import _policy as policy
 from specarm._backend import Array
 from specarm._filters import Filter, tikhonov
-from specarm._krylov import GolubKahan, Lanczos, Probes, Settings
-from specarm._least_squares import Spectrum, Whitening
+from specarm._krylov import GolubKahan, Lanczos, Probes
+from specarm._least_squares import Spectrum
 from specarm._operators import square_root
 from specarm._solvers.conjugate_gradients import ConjugateGradientSolver
-from specarm._solvers.contract import Objective, SolverFamily
+from specarm._solvers.contract import Objective, Solver, SolverFamily
 from specarm._solvers.coordinates import Coordinates
+from specarm._solvers.dense import DenseFamily, dense_work
+from specarm._solvers.gram import product_seconds
 from specarm._solvers.iterative import IterativeSolver, Work, from_nodes, probe_count
+from specarm._solvers.variance import Effort
 from specarm.priors import Prior
 
 _CHEAP_BASIS = 1 << 22
@@ -28,8 +31,9 @@ class GolubKahanSolver(IterativeSolver):
     With ``Power(0)`` on a large problem, solves that serve a single eps go by conjugate gradients, which store none.
     """
 
-    def __init__(self, whitening: Whitening, prior: Prior, settings: Settings) -> None:
-        super().__init__(whitening, prior, settings)
+    def __init__(self, family: "GolubKahanFamily", prior: Prior) -> None:
+        super().__init__(family, prior)
+        self._family = family
         self._p = prior._power or 0.0
         self._covariance = prior._covariance._matvec if prior._covariance else None
         m, n = self.operator.codomain.size, self.operator.domain.size
@@ -38,12 +42,16 @@ class GolubKahanSolver(IterativeSolver):
 
     @cached_property
     def _plain(self) -> ConjugateGradientSolver:
-        whitening, prior = self.whitening, self.prior
-        return ConjugateGradientSolver(Coordinates(whitening, prior), whitening, prior, self.settings)
+        return ConjugateGradientSolver(Coordinates(self.whitening, self.prior), self._family, self.prior)
 
     def _process(self, z: Array) -> GolubKahan:
         K, C = self.K, self._covariance
         return GolubKahan(K._matvec, K._rmatvec, z, K.domain, K.codomain, covariance=C, precision=K.precision)
+
+    def _extend(self, process: GolubKahan, steps: int) -> None:
+        before = len(process.alphas)
+        process.extend(steps)
+        self.gram.total += 2 * (len(process.alphas) - before)
 
     def _gain(self, nodes: Array) -> Array:
         return nodes ** (self._p + 1)
@@ -55,7 +63,7 @@ class GolubKahanSolver(IterativeSolver):
         """Extend `process` until the estimate stops changing and the two quadrature rules have met; return it."""
         steps, weights = max(len(process.alphas) * 5 // 6, 2), np.zeros(0)
         while True:
-            process.extend(steps)
+            self._extend(process, steps)
             if not process.alphas:
                 return self.operator.domain.zeros(self.is_complex)
             previous = weights
@@ -95,8 +103,10 @@ class GolubKahanSolver(IterativeSolver):
     def _survey(self, data: Work, steps: int, probes: int) -> Spectrum:
         """Return the spectrum after `steps` steps. It holds down to where the Gauss and Gauss-Radau rules part."""
         process = self._data_process(data)
-        process.extend(steps)
-        self._probes.extend(probes, steps)
+        self._extend(process, steps)
+        self._probes.extend(probes, 0)
+        for probe in self._probes.processes:
+            self._extend(probe, steps)
         own, own_radau = [process.quadrature(False)], [process.quadrature(True)]
         others, others_radau = self._probes.nodes(False), self._probes.nodes(True)
         rules = [(self._gain(nodes), weights) for nodes, weights in own + others]
@@ -163,6 +173,17 @@ class GolubKahanSolver(IterativeSolver):
         noise = self.whitening.space.normal(rng, self.is_complex)
         return u - self.filtered(self.K._matvec(u) + noise, eps, tikhonov, 1e-5)
 
+    def variance(self, eps: float, method: Filter, bias: bool, effort: Effort) -> tuple[Array, float]:
+        if self._white and method.is_posterior(bias):
+            return self._plain.variance(eps, method, bias, effort)
+        if self._family.is_outgrown(policy.USUAL_DRAWS):
+            return self._dense.variance(eps, method, bias, effort)
+        return super().variance(eps, method, bias, effort)
+
+    @cached_property
+    def _dense(self) -> Solver:
+        return DenseFamily(self.whitening, self.prior, self.settings).solver
+
     def prior_product(self, w: Array) -> Array:
         if self._covariance:
             return self._covariance(w)
@@ -178,5 +199,10 @@ class GolubKahanFamily(SolverFamily):
     least_noise = 0.0
     solver: GolubKahanSolver
 
+    def is_outgrown(self, times: float = 1) -> bool:
+        """Say whether so many `times` the products spent would pay for a dense SVD, if "auto" may take one."""
+        seconds = policy.SVD_FLOPS * policy.FLOP_SECONDS * dense_work(self.operator, self.prior)
+        return self.gram.may_form and times * self.gram.total * product_seconds(self.whitening) > seconds
+
     def build(self, prior: Prior) -> GolubKahanSolver:
-        return GolubKahanSolver(self.whitening, prior, self.settings)
+        return GolubKahanSolver(self, prior)

@@ -1,6 +1,7 @@
 """What the matrix-free solvers share: every error bar follows from solves."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from specarm._backend import Array
 from specarm._filters import Filter, tikhonov
 from specarm._krylov import Lanczos, trace
 from specarm._least_squares import Spectrum
-from specarm._solvers.contract import Solver, WarmStart
-from specarm._solvers.variance import sampled_variance
+from specarm._solvers.contract import Solver, SolverFamily, WarmStart
+from specarm._solvers.variance import Effort, sampled_variance
+from specarm.priors import Prior
 
 Rule = tuple[Array, Array]
 """The gains and weights of a quadrature rule."""
@@ -28,6 +30,10 @@ class Work:
 
 class IterativeSolver(Solver):
     """Subclasses give `filtered`, `covariance`, `posterior_draw` and `prior_product`."""
+
+    def __init__(self, family: SolverFamily, prior: Prior) -> None:
+        super().__init__(family.whitening, prior, family.settings)
+        self.gram = family.gram
 
     @property
     def rtol(self) -> float:
@@ -76,10 +82,11 @@ class IterativeSolver(Solver):
         excess = Filter(lambda x: np.sqrt(method.error(x, bias)) - 1)
         return u + self.filtered(self.K._matvec(u), eps, excess, policy.DRAW_RTOL)
 
-    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
+    def variance(self, eps: float, method: Filter, bias: bool, effort: Effort) -> tuple[Array, float]:
         space = self.operator.domain
         if space.size > policy.EXACT_UP_TO:
-            return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), space, self.settings)
+            draw, is_spent = partial(self.draw, eps, method, bias), self.gram.budget(effort.share)[1]
+            return sampled_variance(lambda rng: self.shown(draw(rng)), space, self.settings, effort, 0, is_spent)
         entries = np.arange(space.size) if space.scattered else self.shown(np.arange(space.size)).ravel()
         exact = np.zeros(space.size)
         exact[entries] = [self.quadratic(space.unit(i, self.is_complex), eps, method, bias) for i in entries.tolist()]

@@ -1,7 +1,7 @@
 """A problem that has been diagonalised: every quantity is a sum over independent modes."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from specarm._filters import Filter
 from specarm._least_squares import BANDS, Spectrum, band_of
 from specarm._operators import Basis, squared
 from specarm._solvers.contract import Solver, require_seen
-from specarm._solvers.variance import sampled_variance
+from specarm._solvers.variance import Effort, sampled_variance
 
 
 @dataclass(frozen=True)
@@ -147,11 +147,11 @@ class ModalSolver(Solver):
         uncovered = max(float(np.sum(w.conj() * self._uncovered(w)).real), 0.0) / eps if bias else 0.0
         return float(self._errors(eps, method, bias) @ weights) + uncovered
 
-    def variance(self, eps: float, method: Filter, bias: bool) -> tuple[Array, float]:
+    def variance(self, eps: float, method: Filter, bias: bool, effort: Effort) -> tuple[Array, float]:
         covered = self.right.diagonal(self._errors(eps, method, bias))
         if covered is None:
-            space = self.operator.domain
-            return sampled_variance(lambda rng: self.shown(self.draw(eps, method, bias, rng)), space, self.settings)
+            space, draw = self.operator.domain, partial(self.draw, eps, method, bias)
+            return sampled_variance(lambda rng: self.shown(draw(rng)), space, self.settings, effort)
         return self.shown(covered + self._uncovered_variance / eps if bias else covered), 0.0
 
     def draw(self, eps: float, method: Filter, bias: bool, rng: np.random.Generator) -> Array:

@@ -15,11 +15,6 @@ from specarm._solvers.modal import ModalSolver, Projection, onto
 from specarm.priors import Prior
 
 
-def own_svd(whitening: Whitening) -> SVD | None:
-    """Return the operator's SVD, in bases that take the frames' type."""
-    return (whitening.operator.as_complex() if whitening.is_complex else whitening.operator).svd
-
-
 def shares_basis(svd: SVD, whitening: Whitening, prior: Prior) -> bool:
     """Say whether the noise and the prior are diagonal in the bases of `svd`."""
     if whitening.diagonal_in(svd.left) is None or (whitening.is_complex and svd.right.counts is not None):
@@ -96,7 +91,7 @@ class SharedBasisFamily(SolverFamily):
 
     @cached_property
     def _svd(self) -> Any:
-        return own_svd(self.whitening)
+        return self.whitening.operator_svd
 
     def build(self, prior: Prior) -> SharedBasisSolver:
         return SharedBasisSolver(self._svd, self.whitening, prior, self.settings)

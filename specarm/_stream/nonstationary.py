@@ -108,6 +108,7 @@ class NonStationaryARM(StreamFilter):
         self._latest = None, None
         problem = self.model.least_squares(self._statistics)
         search, named = self.model.search_for(problem.whitening), isinstance(alpha, str)
+        search.begin()
         # An alpha that was chosen for the user can be chosen again, unless the user has limited the steps.
         can_retry = named and search.family.least_noise and self.model.settings.maxiter == MAXITER
         retries = policy.RETRIES if can_retry else ()
@@ -123,6 +124,7 @@ class NonStationaryARM(StreamFilter):
             except ConvergenceError:
                 if caution == (1, *retries)[-1]:
                     raise
+        choice.search.family.gram.found_mean()
         if problem.origin is not None:
             unknown += problem.origin
         estimate = Estimate(self.model, problem, choice, chosen, unknown, None if isinstance(alpha, str) else alpha)

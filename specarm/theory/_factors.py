@@ -10,7 +10,7 @@ from specarm._backend import Array
 from specarm._krylov import Probes
 from specarm._model import Model
 from specarm._operators import SVD, Columns, without_rounding
-from specarm._solvers import own_svd, shares_basis
+from specarm._solvers import shares_basis
 
 CHEAP = 2**30
 """An operator without an SVD is factorised while ``m n min(m, n)`` is at most this, as for 1024 x 1024."""
@@ -32,7 +32,7 @@ class Factors:
     @cached_property
     def _fast_svd(self) -> SVD | None:
         """K's SVD, if the operator has one that costs nothing and the noise is diagonal in its basis."""
-        svd = None if self._whitening.operator.explicit else own_svd(self._whitening)
+        svd = None if self._whitening.operator.explicit else self._whitening.operator_svd
         scale = None if svd is None else self._whitening.diagonal_in(svd.left)
         return None if svd is None or scale is None else SVD(svd.left, svd.values * scale / self._level, svd.right)
 

@@ -1,0 +1,115 @@
+"""Fitting a length and a further order for each axis, and a scale for each quantity along an axis that lists them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from specarm import _policy as policy
+from specarm._backend import Array, host
+from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
+from specarm._learning.model_error import decisive
+from specarm._learning.whittle_fit import Likelihood, parameters, point_at
+from specarm._operators import Operator
+from specarm._solvers import ConjugateGradientFamily
+from specarm.priors import Prior
+
+
+def learns_aspect(family: ConjugateGradientFamily) -> bool:
+    """Say whether a length is fitted for each axis. Under a blur it is not: a dead row would pass for a thin layer."""
+    prior, A = family.prior, family.operator
+    if not prior.learned or prior._shape()[1] is not None or sum(n > 1 for n in A.dims) < 2 or A._boundary:
+        return False
+    weak, strong = np.quantile(host(family.coordinates.symbol), [0.02, 0.98])
+    is_square = policy.SQUARE[0] <= A.codomain.size / A.domain.size <= policy.SQUARE[1]
+    return not (is_square and weak < policy.PASSED[0] ** 2 * strong)
+
+
+class _Directed(Likelihood):
+    """After the six usual parameters: each axis's log weight and further order, and each quantity's log variance."""
+
+    def __init__(self, bins: BinnedSpectrum, prior: Prior, noise: float | None, start: Hyperparameters) -> None:
+        super().__init__(bins, prior, noise, 0)
+        self.axes, d = bins.axes[:, self.paid], len(bins.axes)
+        self.aspect = np.array(start.aspect or [1.0] * d)
+        variances = np.zeros(0) if start.scales is None else 2 * np.log(start.scales.ravel())
+        members = [bins.quantity[self.paid] == k for k in range(len(variances))]
+        self.factors = np.array([*-np.log(self.axes + policy.AXIS_SHIFT), *members])
+        weights, smoothed = np.log(self.aspect.clip(1e-300)), self.aspect > 0
+        self.theta = np.r_[parameters(start), weights, start.axis_orders or np.zeros(d), variances]
+        # The greatest weight and the greatest variance are held, since the length and the scale can do their work.
+        others = [np.arange(len(part)) != np.argmax([*part, -np.inf]) for part in (weights, variances)]
+        self.free, self.given = (
+            np.r_[self.free, others[0] & smoothed, smoothed & bool(start.axis_orders), others[1]],
+            np.r_[self.given, self.theta[6:]],
+        )
+        self.low = np.r_[self.low, np.full(d, -20), np.zeros(d), np.full(len(variances), -60)]
+        self.high = np.r_[self.high, np.full(d, 12), np.full(d, 2), np.full(len(variances), 60)]
+        self.lift = np.r_[self.lift, np.zeros(2 * d), np.full(len(variances), policy.SCALE_LIFT)]
+
+    def modes(self, theta: Array) -> tuple[Array, Array]:
+        d = len(self.axes)
+        return np.exp(theta[6 : 6 + d]) @ self.axes, theta[0] + theta[6 + d :] @ self.factors
+
+    def further_slopes(self, theta: Array, taken: Array, along: Array) -> list[Array]:
+        return [*along * self.axes * np.exp(theta[6 : 6 + len(self.axes), None]), *taken * self.factors]
+
+
+def anisotropic_fit(bins: BinnedSpectrum, prior: Prior, noise: float | None, start: Hyperparameters) -> Hyperparameters:
+    """Return the likeliest point near `start`, for bins that tell directions apart. What is 0 or absent stays so."""
+    likelihood, d = _Directed(bins, prior, noise, start), len(bins.axes)
+    score, theta = likelihood.climb(likelihood.admit(likelihood.theta), 60)
+    weights, orders, variances = np.exp(theta[6 : 6 + d]), theta[6 + d : 6 + 2 * d], np.exp(theta[6 + 2 * d :])
+    theta[0] += math.log(max(variances, default=1)) - theta[1] * math.log(weights.max())
+    theta[2] -= math.log(weights.max())
+    scales = None if start.scales is None else np.sqrt(variances / variances.max()).reshape(start.scales.shape)
+    aspect = tuple((weights * (likelihood.aspect > 0) / weights.max()).tolist())
+    return replace(
+        point_at(score, theta, None),
+        aspect=aspect,
+        scales=scales,
+        axis_orders=start.axis_orders and tuple(orders.tolist()),
+    )
+
+
+def richer(
+    point: Hyperparameters, bins: BinnedSpectrum, prior: Prior, noise: float | None, A: Operator
+) -> Hyperparameters:
+    """Return the first richer shape that is far likelier than the fitted `point`, or else `point`.
+
+    The first has a length for each axis, and the second a further order for each too.
+    """
+    d, enough = len(A.dims), point.score + decisive(bins)
+    if not point.aspect:
+        starts = [replace(point, order=2.0, length=3.0, aspect=tuple(unit + 0.01)) for unit in np.eye(d)]
+        starts.append(replace(point, aspect=(1.0,) * d))
+        best = max((anisotropic_fit(bins, prior, noise, start) for start in starts), key=lambda fit: fit.score)
+        if best.score > enough:
+            return best
+    if not point.axis_orders:
+        best = anisotropic_fit(bins, prior, noise, replace(point, axis_orders=(0.0,) * d))
+        if best.score > enough:
+            return best
+    return point
+
+
+def listed(point: Hyperparameters, A: Operator) -> Hyperparameters:
+    """Return `point`, or if a short axis has next to no smoothing, one that gives each entry along it its own scale."""
+    for axis, weight in enumerate(point.aspect if point.scales is None and not A._wraps else ()):
+        if 1 < A.dims[axis] <= policy.MOST_QUANTITIES and weight < min(point.length**-2, 1):
+            scales = np.ones([n if other == axis else 1 for other, n in enumerate(A.dims)][axis:])
+            aspect, orders = ((*part[:axis], 0.0, *part[axis + 1 :]) for part in (point.aspect, point.axis_orders))
+            return replace(point, aspect=aspect, scales=scales, axis_orders=point.axis_orders and orders)
+    return point
+
+
+def between(a: Hyperparameters, b: Hyperparameters, part: float) -> Hyperparameters:
+    """Return the point this `part` of the way from `a` to `b`, with the noise of `b`."""
+    eps, order = a.eps * (b.eps / a.eps) ** part, a.order + part * (b.order - a.order)
+    length = a.length if a.length == b.length else a.length * (b.length / a.length) ** part
+    scales = None if a.scales is None else a.scales * (b.scales / a.scales) ** part
+    aspect = np.power(a.aspect or 1.0, 1 - part) * np.power(b.aspect, part)
+    top = float(aspect.max(initial=0)) or 1.0
+    orders = tuple((np.multiply(a.axis_orders or 0.0, 1 - part) + np.multiply(b.axis_orders, part)).tolist())
+    point = Hyperparameters(eps * top**order, order, length * top**0.5, b.noise, scales=scales, axis_orders=orders)
+    return replace(point, aspect=tuple((aspect / top).tolist()))

@@ -1,0 +1,112 @@
+"""Forming K* K once iterating has cost as much, after which a Cholesky factor does the solves."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+
+from specarm import _policy as policy
+from specarm._backend import Array, Map
+from specarm._least_squares import Whitened, Whitening
+from specarm._operators import MAX_DENSE, by_rows
+from specarm._solvers.coordinates import Coordinates
+
+
+class Overspent(Exception):
+    """Iterating should give way to a factorisation."""
+
+
+def product_seconds(whitening: Whitening) -> float:
+    """Return the nominal time of a product with the operator."""
+    (m, n), (call, entry, stored) = whitening.operator.shape, policy.PRODUCT_SECONDS
+    return call + (stored * m * n if whitening.operator.explicit else entry * max(m, n))
+
+
+def _congruent(apply: Map, matrix: Array) -> Array:
+    """Return ``T matrix T*`` for a Hermitian `matrix` and the real map T that `apply` does to rows."""
+    return apply(np.ascontiguousarray(apply(matrix).T)).T
+
+
+class Gram:
+    """Counts the products that one family's solvers spend, and keeps the matrix and its latest factor.
+
+    K* K has lost the small singular values, so its factor is a preconditioner, and exact only enough for error bars.
+    """
+
+    def __init__(self, whitening: Whitening) -> None:
+        self._whitening = whitening
+        self.total = self._begun = self._dearest = 0
+        self._formed: tuple[Coordinates, Array] | None = None
+        self._latest: tuple[object, Array] | None = None
+        self._allowance = math.inf
+
+    def budget(self, share: float) -> tuple[int, Callable[[], bool]]:
+        """Return the products that this `share` of the error bars may take, and a test of whether they are spent."""
+        products = share * max(policy.BAR_BUDGET * self._dearest, policy.BAR_SECONDS / product_seconds(self._whitening))
+        end = self.total + products
+        return int(products), lambda: self.total >= end
+
+    def found_mean(self) -> None:
+        """Note what the read-out has cost."""
+        self._dearest = max(self._dearest, self.total - self._begun)
+
+    def renew(self, may_form: bool) -> None:
+        """Begin a read-out. If it `may_form` the matrix, it iterates for only as long as that would now take."""
+        self._begun = self.total
+        A, (m, n) = self._whitening.operator, self._whitening.operator.shape
+        if may_form and A.domain.plain and not A._wraps and 8 * self._whitening.parts * n * n <= policy.GRAM_BYTES:
+            flops = n**3 + (0 if self._formed else m * n * n)
+            products = flops * policy.FLOP_SECONDS / product_seconds(self._whitening)
+            most = policy.PRODUCTS_TO_FORM * n
+            self._allowance = self.total + (min(products, most) if self._formed or A.explicit else most)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the allowance is spent."""
+        return self.total > self._allowance
+
+    @property
+    def may_form(self) -> bool:
+        """Whether there is an allowance."""
+        return self._allowance < math.inf
+
+    def affords(self, products: float) -> bool:
+        """Say whether it covers so many more."""
+        return self.total + products < self._allowance
+
+    def give_up(self) -> None:
+        """Spend the rest of it."""
+        self._allowance = -1
+
+    def _matrix(self, coordinates: Coordinates) -> Array:
+        if self._formed and self._formed[0] is coordinates:
+            return self._formed[1]
+        K, onto = Whitened(self._whitening), coordinates.rows_from_unknown
+        if self._formed:
+            (old, matrix), self._formed = self._formed, None
+            matrix = _congruent(onto, _congruent(old.rows_to_unknown, matrix))
+        elif math.prod(K.shape) <= MAX_DENSE:
+            matrix = (matrix := onto(K.todense())).conj().T @ matrix
+        else:
+            matrix = _congruent(onto, by_rows(lambda u: K._rmatvec(K._matvec(u)), np.eye(K.shape[1], dtype=K.dtype)).T)
+        if not np.isfinite(matrix).all():
+            raise ValueError("the operator returned NaN or inf; check it on a random vector")
+        self._formed = coordinates, matrix
+        return matrix
+
+    def factor(self, key: object, coordinates: Coordinates, add_penalty: Callable[[Array], None]) -> Array:
+        """Return the lower Cholesky factor of K* K once `add_penalty` has changed it. `key` names that penalty."""
+        latest = self._latest
+        if latest and latest[0] == key:
+            return latest[1]
+        self._latest, latest, gram = None, None, self._matrix(coordinates)
+        for rounding in (1e-15, 1e-12, 1e-9):  # of the greatest entry, until the sum is positive definite as stored
+            matrix = np.conj(gram.T, order="F") if gram.flags.c_contiguous else gram.copy("F")  # it is Hermitian
+            add_penalty(matrix)
+            matrix[np.diag_indices(len(matrix))] += rounding * gram.diagonal().real.max()
+            lower, failed = scipy.linalg.get_lapack_funcs("potrf", [matrix])(matrix, lower=True, overwrite_a=True)
+            if not failed:
+                self._latest = key, lower
+                return lower
+        raise ValueError("the prior has negative eigenvalues; it must be positive semi-definite")

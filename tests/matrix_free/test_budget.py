@@ -1,0 +1,93 @@
+"""Error bars always finish, and "auto" factorises once iterating has cost as much."""
+
+import numpy as np
+import pytest
+import scipy.ndimage
+from reference_solution import distance
+from scipy.sparse.linalg import LinearOperator
+
+from specarm import Convolution, Model, NonStationaryARM, as_operator, priors, problems, solve
+
+pytestmark = pytest.mark.filterwarnings("ignore::specarm.ModelWarning")
+
+
+def counted(A):
+    """Return the operator behind its products, and a list that grows with each."""
+    products = []
+
+    def hidden(product):
+        return lambda x: products.append(0) or product(x.ravel())
+
+    opaque = LinearOperator(A.shape, hidden(A.matvec), hidden(A.rmatvec), dtype=A.dtype)
+    return as_operator(opaque, A.dims, A.dimsd), products
+
+
+def posterior(A, y, std, precision):
+    inverse = np.linalg.pinv(np.vstack([A.todense() / std, np.linalg.cholesky(precision).T]))
+    return inverse[:, : y.size] @ y.ravel() / std, np.linalg.norm(inverse, axis=1)
+
+
+def curvature(side):
+    step = np.diff(np.eye(side), axis=0)
+    line = step.T @ step
+    return np.linalg.matrix_power(np.kron(line, np.eye(side)) + np.kron(np.eye(side), line) + np.eye(side**2) / 25, 2)
+
+
+@pytest.mark.parametrize("gain", [1, np.exp(0.3j)], ids=["real", "complex"])
+@pytest.mark.parametrize("given", [False, True], ids=["smoothness", "precision"])
+def test_a_middling_problem_gets_exact_bars_for_a_few_products_an_unknown(given, gain):
+    ct, P = problems.ct(40, 30), curvature(40)
+    (A, products), y = counted(gain * ct.operator), gain * ct.frames(1, 1e-3, rng=0)[0]
+    est = solve(A, y, 1.0, noise_std=1e-3, prior=priors.Precision(P) if given else priors.Smoothness(2, 5))
+    mean, std = posterior(gain * ct.operator, y, 1e-3, P)
+    assert est.diagnostics.engine == "matrix-free"
+    assert distance(est.mean, mean) < 1e-5
+    assert distance(est.std(), std) < 1e-3
+    assert est.std_error == 0
+    assert len(products) < 3 * 1600
+
+
+def test_the_matrix_is_formed_once_for_all_read_outs():
+    ct = problems.ct(40, 30)
+    A, products = counted(ct.operator)
+    arm = NonStationaryARM(Model(A, 1e-3, prior=priors.Smoothness(2, 5)))
+    for frame in ct.frames(3, 1e-3, rng=0):
+        arm.update(frame)
+        before = len(products)
+        arm.estimate(1.0).std()
+    assert len(products) - before < 1600 / 4
+
+
+def test_many_read_outs_of_a_white_prior_move_to_an_svd():
+    blur = problems.blur(36, 1.0, "zero")
+    arm, engines = NonStationaryARM(Model(counted(blur.operator)[0], 1e-3, prior=priors.Power(0))), []
+    for frame in blur.frames(6, 1e-3, rng=0):
+        arm.update(frame)
+        engines.append(arm.estimate())
+    assert [engines[k].diagnostics.engine for k in (0, -1)] == ["matrix-free", "spectral"]
+    exact = solve(blur.operator, blur.frames(6, 1e-3, rng=0), noise_std=1e-3, prior=priors.Power(0), engine="direct")
+    assert distance(engines[-1].mean, exact.mean) < 1e-6
+
+
+@pytest.mark.parametrize("case", ["CT", "hole", "samples"])
+def test_sampled_bars_are_near_the_exact_ones(case):
+    rng = np.random.default_rng(0)
+    kept = np.pad(np.zeros((12, 12), bool), 14, constant_values=True) if case == "hole" else rng.random((40, 40)) < 0.4
+    blur = problems.blur(40, 1.0, "zero").operator.todense() if case == "hole" else np.eye(1600)
+    A = problems.ct(40, 20).operator if case == "CT" else as_operator(blur[kept.ravel()], (40, 40))
+    y = A @ scipy.ndimage.gaussian_filter(rng.normal(size=(40, 40)), 2)
+    est = solve(counted(A)[0], y, 10.0, noise_std=0.02, prior=priors.Smoothness(2, 5), engine="matrix-free")
+    error = np.sqrt(np.mean((est.std().ravel() / posterior(A, y, 0.02, 10 * curvature(40))[1] - 1) ** 2))
+    assert error < min(0.15 if case == "CT" else 0.1, 3 * est.std_error)  # a few directions dominate those of CT
+
+
+@pytest.mark.parametrize("boundary", ["zero", "unknown"])
+def test_bars_that_run_out_of_steps_err_wide_and_say_so(boundary):
+    A = Convolution(np.outer(*[np.hanning(7)] * 2) / 9, (32, 32), boundary)
+    mask = np.random.default_rng(0).random((32, 32)) < 0.5
+    options = {"noise_std": 1e-3, "prior": priors.Smoothness(2, 5), "mask": mask}
+    est = solve(A, np.zeros((32, 32)), 1.0, engine="matrix-free", maxiter=6, **options)
+    ratio = est.std() / solve(A, np.zeros((32, 32)), 1.0, engine="spectral", **options).std()
+    assert np.quantile(ratio, 0.02) > 0.9
+    assert np.median(ratio) - 1 < 1.5 * est.std_error
+    assert np.isfinite(est.sample(2, rng=0)).all()
