@@ -197,7 +197,7 @@ _LANES = 64
 
 
 @kernel
-def _levinson(first: int, stop: int, lags: Array, reflection: Array, weight: Array) -> None:
+def _levinson(first: int, stop: int, lags: Array, reflection: Array, weight: Array, lanes: tuple[int, ...]) -> None:
     order = lags.shape[1]
     for block in range(first, stop):
         ur, ui = lags[block, :, 0].copy(), lags[block, :, 1].copy()
@@ -207,7 +207,7 @@ def _levinson(first: int, stop: int, lags: Array, reflection: Array, weight: Arr
             kr, ki = -ur[k] / vr[0], -ui[k] / vr[0]
             for j in range(order - k):
                 ar, ai, br, bi = ur[k + j], ui[k + j], vr[j], vi[j]
-                for f in range(_LANES):
+                for f in range(len(lanes)):
                     xr, xi, yr, yi = ar[f], ai[f], br[f], bi[f]
                     ar[f], ai[f] = xr + kr[f] * yr - ki[f] * yi, xi + kr[f] * yi + ki[f] * yr
                     br[f], bi[f] = yr + kr[f] * xr + ki[f] * xi, yi + kr[f] * xi - ki[f] * xr
@@ -216,7 +216,7 @@ def _levinson(first: int, stop: int, lags: Array, reflection: Array, weight: Arr
 
 
 @kernel
-def _lattice(first: int, stop: int, reflection: Array, weight: Array, x: Array) -> None:
+def _lattice(first: int, stop: int, reflection: Array, weight: Array, x: Array, lanes: tuple[int, ...]) -> None:
     order = x.shape[1]
     for block in range(first, stop):
         fr, fi = x[block, :, 0].copy(), x[block, :, 1].copy()
@@ -227,7 +227,7 @@ def _lattice(first: int, stop: int, reflection: Array, weight: Array, x: Array) 
                 kr, ki = reflection[block, k, 0], reflection[block, k, 1]
                 for j in range(order - k):
                     pr, pi, qr, qi = fr[j], fi[j], br[k + j], bi[k + j]
-                    for f in range(_LANES):
+                    for f in range(len(lanes)):
                         xr, xi, yr, yi = qr[f], qi[f], pr[f], pi[f]
                         qr[f], qi[f] = xr + kr[f] * yr - ki[f] * yi, xi + kr[f] * yi + ki[f] * yr
                         pr[f], pi[f] = yr + kr[f] * xr + ki[f] * xi, yi + kr[f] * xi - ki[f] * xr
@@ -253,21 +253,23 @@ class ToeplitzInverses:
 
     def __init__(self, lags: Array) -> None:
         packed = self._pack(lags)
-        packed[-1, 0, 0, lags.shape[1] - (len(packed) - 1) * _LANES :] = 1
-        self._reflection, self._weight = np.zeros_like(packed), np.empty_like(packed[:, :, 0])
-        spread(lambda first, stop: _levinson(first, stop, packed, self._reflection, self._weight), len(packed))
+        packed[-1, 0, 0, lags.shape[1] - (len(packed) - 1) * packed.shape[-1] :] = 1
+        self._factors = np.zeros_like(packed), np.empty_like(packed[:, :, 0])
+        self._lanes = (0,) * packed.shape[-1]  # a tuple's length is known when a kernel is compiled
+        spread(lambda first, stop: _levinson(first, stop, packed, *self._factors, self._lanes), len(packed))
 
     @staticmethod
     def _pack(x: Array) -> Array:
         order, count = x.shape
-        padded = np.zeros((order, -(-count // _LANES) * _LANES), complex)
+        lanes = 1 if count == 1 else _LANES  # a line has a single system
+        padded = np.zeros((order, -(-count // lanes) * lanes), complex)
         padded[:, :count] = x
-        return np.ascontiguousarray(padded.view(float).reshape(order, -1, _LANES, 2).transpose(1, 0, 3, 2))
+        return np.ascontiguousarray(padded.view(float).reshape(order, -1, lanes, 2).transpose(1, 0, 3, 2))
 
     def apply(self, x: Array) -> Array:
         """Multiply each column of `x` (b, k) by its matrix's inverse."""
         packed = self._pack(x)
-        spread(lambda first, stop: _lattice(first, stop, self._reflection, self._weight, packed), len(packed))
+        spread(lambda first, stop: _lattice(first, stop, *self._factors, packed, self._lanes), len(packed))
         return np.ascontiguousarray(packed.transpose(1, 0, 3, 2)).reshape(len(x), -1).view(complex)[:, : x.shape[1]]
 
 
