@@ -70,7 +70,15 @@ def has_stray_offset(A: Operator, frame: Array, whitening: Whitening) -> bool:
     if not abs(level) * count > policy.STRAY_OFFSET * space.norm(rest) > 0:
         return False
     level_gain, gain = (A.domain.norm(A._rmatvec(part)) / space.norm(part) for part in (seen, rest))
-    return level_gain < policy.PASSED[1] * gain
+    if not level_gain < policy.PASSED[1] * gain:
+        return False
+    for ramp in np.indices((A.domain.size,) if A.domain.scattered else A.dims):  # a derivative makes a level of a slope
+        ramp = A.domain.part((ramp - ramp.mean()).ravel().astype(float))
+        made = abs(space.total(np.vdot(seen, image := A._matvec(ramp) * seen))) / count
+        plausible = abs(level) * A.domain.norm(ramp) * gain < policy.PLAUSIBLE_SLOPE * made * space.norm(rest)
+        if plausible and count * made**2 > 0.25 * space.dot(image, image):
+            return False
+    return True
 
 
 def rms_diagonal(covariance: Operator) -> Any:

@@ -24,6 +24,7 @@ ROUNDING_MATTERS = 0.1  # of the mean frame's variance
 # Reading the operator
 PASSES_A_LEVEL = 0.1  # a PSF whose sum is a smaller share of its weight is a band-pass, and hides the scene's level
 STRAY_OFFSET = 3  # standard errors of a mean level; a band-pass leaves less than one
+PLAUSIBLE_SLOPE = 40  # times the rest of the unknown; a level that needs a steeper one is a dark level
 OFF_CENTRE = 2  # rms widths from the assumed centre; skewed PSFs, such as coma, stay below
 
 # Choosing a solver: the side of the largest square problem that is factorised, from benchmarks/engines.py
@@ -32,7 +33,7 @@ DENSE_OTHER = 1024  # any other operator, or a learned prior on a line, which co
 DENSE_LEARNED_IMAGE = 640  # a learned prior on an image or a volume, where iterations are quicker
 DENSE_BLUR = 400  # a blur whose gaps can be filled, which is quicker still
 GRAM_BYTES = 1 << 29  # K* K of 8192 real unknowns, which "auto" forms once iterating has cost as much
-PRODUCTS_TO_FORM = 1.5  # for each unknown; forming takes one more
+PRODUCTS_TO_FORM = 2  # for each unknown; forming takes one more
 PRODUCT_SECONDS = 1e-4, 5e-8, 2.5e-10  # nominal, so that no clock decides: a product, for each entry, and if stored
 FLOP_SECONDS, SVD_FLOPS = 1.6e-11, 16  # the same for a factorisation, and the flops of an SVD over `dense_work`
 
@@ -56,7 +57,7 @@ DRAW_ENERGY = 0.5  # the directions that the last third of a draw's steps may st
 PATIENCE = 1.5, 2.5, 200  # multiples of those steps that rule out a stall, without and with a bound; the least with one
 SHORT_DRAW = 0.05, 0.25, 0.04  # a shortened one's mean and greatest local squared error, and its shortfall in size
 BAR_RTOL, MOST_DRAWS = 0.04, 128  # sampled error bars; a user cannot tell a smaller error
-USUAL_DRAWS = 40  # bars cost about this many products for each step of the first draw
+USUAL_DRAWS = 40  # bars cost about this many products for each step of a draw
 BAR_BUDGET, BAR_SECONDS = 8, 2  # they take this multiple of the mean's products, or so many nominal seconds if more
 
 # The prior's shape
@@ -64,6 +65,7 @@ ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)  # higher ones fit no better, and r
 LENGTH_RATIO = 2.5  # between lengths of the lattice; the evidence hardly tells nearer ones apart
 ROUGHNESS_COST = 10  # in log evidence, for a white unknown: a grid is usually fine enough that neighbours are alike
 MARGIN = 0.5  # of a line's length, by which its prior goes on past each end, so that it need not be flat there
+HELD_OUT = 0.15  # of the data, on which a richer shape must also predict better; probes alone can mislead
 AXIS_SHIFT = 1e-3  # in `Smoothness`: a further order along one axis holds over about 30 steps
 MOST_QUANTITIES = 8  # along one axis; a longer one with no smoothing lists shots or traces, which are alike
 SCALE_LIFT = 4  # a quantity that does not show keeps a scale that so many modes would resolve, so its bars stay
@@ -77,7 +79,6 @@ NOISE_LIFT = 0.2  # times the root of the modes: so many are in doubt at the edg
 FILLING_ROUNDS, FILLING_RTOL, FILLING_SETTLED = 12, 1e-3, 1e-3  # the last is log evidence for each entry
 BAND_MODES = 24  # a smaller band of one direction is merged with others, since a probe says too little about it
 PROBING_ROUNDS, PROBING_SETTLED = 25, 0.15  # an rms change in the log penalty that moves the error by under 1%
-NEARLY_SETTLED = 4  # times that change, within which the bands are a fair guide to richer shapes of prior
 LONGEST_STEP = 7  # in that logarithm; a longer one overshoots to where rough solves say little
 PROBE_RTOL, DATA_RTOL, ROUGH_STEPS = 5e-2, 3e-3, 60  # rough solves do, since the next round goes on from them
 
@@ -98,6 +99,7 @@ SETTLING, PRIOR_DRIFT = 0.3, 0.7  # how a fitted prior settles and moves with mo
 # Louder or smoothed noise, from the mean frame
 DECISIVE, DECISIVE_PER_MODE = 8, 1e-3  # log evidence that overrules the simpler noise; real scenes gain some by chance
 LOUDER = 1.3  # a smaller rise in the variance is within the error of rough solves
+ABOVE_QUIETEST = 30  # times the quietest modes' power; a louder noise stands in for signal that the prior cannot fit
 GAIN_VARIES, UNSEEN_DAMPING = 0.5, 14  # the spread of log s^2 that tells noise from a rough unknown, or its mean fall
 SMOOTHEST_NOISE = (5.0, 60.0)  # beta without and with a white part; without, the finest modes must keep some noise
 NARROW = 0.5  # beta below which the search for a narrow colour suffices
@@ -113,13 +115,14 @@ BAND_PASS = 2.3  # the log damping of a constant, past which a smooth background
 # Model error. Each pair is for a model that is still trusted, and for one that is known to be wrong.
 PASSED = (0.2, 0.5)  # of the best gain; a pattern that is passed better is as likely a test chart as a fringe
 SCENE = (0.9, 0.1), (0.5, 0.2)  # the modes that hold this share of the frame's power are the scene, if passed so well
-SQUARE, BLUR_MODES = (0.6, 1.2), 6  # m / n and the modes passed well in a blur; other frames are no estimate to beat,
+SQUARE, BLUR_MODES = (0.8, 1.2), 6  # m / n and the modes passed well in a blur; other frames are no estimate to beat,
 SCENE_OF_INTEGRAL, HARMLESS_TO_INTEGRAL = (0.99, 0), 200  # and real detail may far outweigh the first modes
 RISE = (3, 1.5)  # in the unknown's power for each mode; those of real scenes wander by less
 HARMLESS = (0.5, 0.1)  # the breach's energy over that of the frame's own blur; a smaller one leaves a net gain
 PICARD_RUN, PICARD_WINDOW, PICARD_MODES = 1.26, 2.5, 4  # ratios of rank in a run and in its reference; its least size
 PICARD_CHANCE = 1e-2  # for each of the two; the factor RISE comes on top
 FOLLOWED, PLAUSIBLE = 6, 30  # a rise below 30 that holds within 6 over a sixfold fall of the gain has been passed
+ROUGH_RISE = 1e3  # unsettled solves leave less than this at a frame's edges
 RAISE = 4  # the step of the noise variance until no breach is left; `RELAXED` takes back what was too much
 LEFT_OUT = 0.1  # the signal-to-noise ratio below which a mode should hold only noise
 LEFTOVER = (2, 1.2)  # such modes' power over the noise; a fit that ignores more takes some of the pattern for signal

@@ -8,10 +8,11 @@ import numpy as np
 from specarm import _policy as policy
 from specarm._backend import Array, host
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
+from specarm._learning.evidence import Fit
 from specarm._learning.model_error import decisive
 from specarm._learning.whittle_fit import Likelihood, parameters, point_at
 from specarm._operators import Operator
-from specarm._solvers import ConjugateGradientFamily
+from specarm._solvers import ConjugateGradientFamily, Steps
 from specarm.priors import Prior
 
 
@@ -91,6 +92,22 @@ def richer(
         if best.score > enough:
             return best
     return point
+
+
+def predicts_better(fit: Fit, other: Fit, y: Array) -> bool:
+    """Say whether the prior of `fit` predicts held-out entries of the frame `y` (m,) better than the `other` one."""
+    solver = fit.posterior.solver
+    whitening, A = solver.whitening, solver.operator
+    kept = A.codomain.part(np.random.default_rng(0).random(A.codomain.size) > policy.HELD_OUT) * 1.0
+    family, errors = ConjugateGradientFamily(whitening.weighted(kept), solver.prior, solver.settings), []
+    for part in (fit.posterior, other.posterior):
+        blind = family.build(part.solver.prior)
+        rhs = blind.coordinates.adjoint(family.whitening.apply(y))
+        c = blind.solve(rhs, part.eps, policy.DATA_RTOL, until=Steps(2 * policy.ROUGH_STEPS, fixed=True))
+        missed = y - A._matvec(blind.coordinates.to_unknown(c))
+        missed = (missed - family.whitening.fitted_baseline(missed)) * (1 - kept)
+        errors.append(whitening.space.norm(whitening.apply(missed)))
+    return errors[0] < errors[1]
 
 
 def listed(point: Hyperparameters, A: Operator) -> Hyperparameters:

@@ -36,11 +36,12 @@ class Measurement:
         """Return a finer measurement if this one is too coarse for `fit` even to be tested, and otherwise None."""
         return None
 
-    def after(self, fit: Fit, trusted: bool) -> "Measurement | None":
-        """Return a new measurement nearer to `fit`, or None if this one holds there.
+    def after(self, fit: Fit) -> "Measurement | None":
+        """Return a new measurement nearer to `fit`, or None if this one holds there."""
+        return None
 
-        Only a fit that is `trusted`, having passed every test, may give way to a richer shape of prior.
-        """
+    def richer(self, fit: Fit) -> "Measurement | None":
+        """Return one under a richer shape of prior than that of the settled `fit`, if there is a far likelier one."""
         return None
 
 

@@ -17,6 +17,7 @@ from specarm._backend import Array
 from specarm._filters import tikhonov
 from specarm._learning.evidence import Fit
 from specarm._learning.measurement import Measurement
+from specarm._least_squares import Spectrum
 
 
 def decisive(spectrum: Any) -> float:
@@ -37,6 +38,17 @@ def is_louder(noise: float, stated: float, gained: float, spectrum: Any, x: Arra
     mean = np.average(damping, weights=weights)
     shows = mean > policy.UNSEEN_DAMPING or np.average((damping - mean) ** 2, weights=weights) > policy.GAIN_VARIES**2
     return bool(shows) and noise > policy.LOUDER * stated and gained > decisive(spectrum)
+
+
+def _quietest(spectrum: Spectrum, eps: float) -> float:
+    """Return the least mean power in any fifth of the modes, by gain. White noise cannot be much above it.
+
+    Modes far below `eps` are pooled, since probes cannot tell them apart.
+    """
+    order = np.argsort(-spectrum.gain, kind="stable")
+    ends = np.r_[True, spectrum.gain[order][:-1] > eps / policy.SPECTRUM_REACH, True]
+    count, power = (np.append(0, np.cumsum(amounts[order]))[ends] for amounts in (spectrum.count, spectrum.power))
+    return float(np.diff(np.interp(np.linspace(0, count[-1], 6), count, power)).min() * 5 / count[-1])
 
 
 class PicardPlot:
@@ -60,6 +72,8 @@ class PicardPlot:
         passed = np.sqrt(strength / np.maximum.accumulate(strength))  # whitening can lift later modes above the first
         A = (whitening := fit.candidates[0].solver.whitening).operator
         passed = np.minimum(passed * whitening.contrast, 1)  # and can lower them
+        # Under a white prior, the modes that a high-pass operator passes weakly are the smooth and strongest ones.
+        self._applies = fit.candidates[0].solver.prior._power is None or whitening.passes_level
         shape = A.codomain.size / A.domain.size if not A._boundary else 1
         self._is_square = policy.SQUARE[0] <= shape <= policy.SQUARE[1]
         self.count, power = np.bincount(run, count), power.clip(0) / self.noise
@@ -85,6 +99,8 @@ class PicardPlot:
         is_blur = wrong or (self._is_square and count @ (passed > policy.PASSED[1]) >= policy.BLUR_MODES)
         share, least = policy.SCENE[wrong] if is_blur else policy.SCENE_OF_INTEGRAL
         scene = (total - self.power * count < share * total[-1]) & (passed > least)
+        later = np.minimum.accumulate(self.shown[1, ::-1])[::-1]  # so is a well passed peak, from which the data fall
+        scene |= (passed > policy.PASSED[0]) & (self.shown[1] > policy.PLAUSIBLE * later)
         first = index[scene].max(initial=0)
         start = np.searchsorted(rank, np.minimum(rank / policy.PICARD_WINDOW, rank - policy.PICARD_MODES), "right") - 1
         stop = index[(start >= 0) & (index > first), None]
@@ -102,7 +118,7 @@ class PicardPlot:
         sound = (rise == 0) & ((index < np.argmax(rise > 0)) | (passed > policy.PASSED[0]))
         blur = (count * self.shown[1] * np.minimum(self.x, 1) * (1 - passed) ** 2) @ sound
         harmless = policy.HARMLESS[wrong] * blur if is_blur else policy.HARMLESS_TO_INTEGRAL * (count * own) @ sound
-        return rise * (not follows and (count * own) @ (rise > 0) > harmless)
+        return rise * (self._applies and not follows and (count * own) @ (rise > 0) > harmless)
 
     def leftover(self, wrong: bool) -> float:
         """Return the power of the first modes that the fit leaves out, if it is surely more than noise; else 0."""
@@ -149,19 +165,22 @@ class Judgement:
     breach: str
 
 
-def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, wrong: bool) -> Judgement:
+def judged(seen: Measurement, fit: Fit, evenness: float, doubt: bool, wrong: bool, rough: bool = False) -> Judgement:
     """Test `fit`, and raise its noise as far as the frame demands.
 
     Only the share `evenness` of the frame carries the noise, so the evidence is worth that share. Without `doubt`, the
-    stated noise stands unless it leads to a breach. `wrong` says that an earlier round found one.
+    stated noise stands unless it leads to a breach. `wrong` says that an earlier round found one. A `rough`
+    fit, from solves that have not settled, is stopped only by a gross breach.
     """
     floor, plot = fit.added, PicardPlot(fit)
     stated, louder, breach, rise = plot.noise, 0.0, "", plot.rise(wrong)
+    rise *= not rough or wrong or rise.max() > policy.ROUGH_RISE
     if fit.noise and (doubt or rise.any()):
         free = seen.fit(None, floor)
         (spectrum, eps, _), noise = fit.summary, free.summary[2]
         x = spectrum.gain / eps * (stated / noise)
-        if is_louder(noise, stated, evenness * (free.peak - fit.peak), spectrum, x):
+        is_floor = noise < policy.ABOVE_QUIETEST * _quietest(spectrum, eps)
+        if is_floor and is_louder(noise, stated, evenness * (free.peak - fit.peak), spectrum, x):
             fit, plot = free, PicardPlot(free)
             louder, rise = plot.noise, plot.rise(True)
     own, loudest = plot.noise - floor, plot.noise * float(plot.power @ plot.count)

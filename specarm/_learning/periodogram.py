@@ -125,7 +125,7 @@ class _Filling(Binned):
     refilled: Callable[[Hyperparameters], BinnedSpectrum]
     rounds: int = 0
 
-    def after(self, fit: Fit, trusted: bool) -> Measurement | None:
+    def after(self, fit: Fit) -> Measurement | None:
         (candidate,), dof = fit.candidates, self.family.whitening.dof
         assert candidate.point
         if self.start:

@@ -167,19 +167,24 @@ class _Gradient(Binned):
         size = float(np.linalg.norm(self._change(to)))
         return between(self.start, to, min(stride, policy.LONGEST_STEP / max(size, 1e-9)))
 
-    def after(self, fit: Fit, trusted: bool) -> Measurement | None:
-        best, family = fit.candidates[0].point, self.family
+    def after(self, fit: Fit) -> Measurement | None:
+        best = fit.candidates[0].point
         assert best
         stride = self.stride / 2 if self._change(best) @ self._change(self.previous) > 0 else self.stride
         left = stride * float(np.linalg.norm(self._change(best))) / (policy.PROBING_SETTLED * (1 + self.rounds / 5))
-        self.warm["point"] = point = plain = self._step(best, stride)
-        if trusted and self.bins.axes is not None and left < policy.NEARLY_SETTLED:
-            other = richer(best, self.bins.noisier(fit.added), family.prior, fit.noise, family.operator)
-            point = listed(plain if other is best else self._step(other, 1), family.operator)
-        settled = point is plain and (left < 1 or self.weight.sum() < 1e-6)
-        if settled or self.rounds == policy.PROBING_ROUNDS:
+        self.warm["point"] = point = self._step(best, stride)
+        if left < 1 or self.weight.sum() < 1e-6 or self.rounds == policy.PROBING_ROUNDS:
             return None
         following = self.at(point)
-        if isinstance(following, _Gradient) and point is plain:  # a richer shape starts afresh
+        if isinstance(following, _Gradient):
             following.previous, following.stride, following.rounds = self.start, stride, self.rounds + 1
         return following
+
+    def richer(self, fit: Fit) -> Measurement | None:
+        best, A = fit.candidates[0].point, self.family.operator
+        if best is None or self.bins.axes is None or "plain" in self.warm:
+            return None
+        if (other := listed(best, A)) is not best:
+            return self.at(other)
+        other = richer(best, self.bins.noisier(fit.added), self.family.prior, fit.noise, A)
+        return None if other is best else self.at(listed(self._step(other, 1), A))

@@ -9,6 +9,7 @@ import numpy as np
 from specarm import _policy as policy
 from specarm._backend import Array
 from specarm._krylov import Settings
+from specarm._learning.anisotropy import predicts_better
 from specarm._learning.lattice import extended
 from specarm._learning.measurement import Source
 from specarm._learning.modal_spectrum import Factorised, Quadrature, Sketch
@@ -73,18 +74,24 @@ class Search:
         family, least = self.family, share and share**2 * self._variation(y)
         seen, added = self._source.measure(y, noise, warm), max(least - (noise or 0), 0.0)
         doubt = wrong = False
+        rough, plain = seen.is_local, None
         for round_ in itertools.count(1):
             family.settings.report(f"choosing the prior: round {round_}")
             while finer := seen.refined(fit := seen.fit(noise and noise + added, added)):
                 seen = finer
             # Until it has settled, a local spectrum blames the noise for signal that is not yet fitted.
-            doubt = doubt or not (noise and seen.is_local)
-            result = judged(seen, fit, evenness, doubt, wrong)
-            following = seen.after(result.fit, doubt and not (wrong or result.breach or result.louder))
-            if following is None and doubt:
-                break
-            doubt, wrong = doubt or not following or result.louder > 0, round_ > 1 and bool(result.breach)
+            rough = rough and seen.is_local
+            result = judged(seen, fit, evenness, doubt := doubt or not rough, wrong, rough)
+            following = seen.after(result.fit)
+            if following is None and not rough:
+                if wrong or result.breach or result.louder or not (following := seen.richer(result.fit)):
+                    break
+                plain = plain or result
+            rough = rough and following is not None
+            doubt, wrong = doubt or result.louder > 0, round_ > 1 and bool(result.breach)
             seen = following or seen
+        if plain and not predicts_better(result.fit, plain.fit, y):
+            result, warm["point"], warm["plain"] = plain, plain.fit.candidates[0].point, True
         whitening, A = family.whitening, family.operator
         if not (A._boundary and family.prior.learned and whitening.correlation is None):
             return result

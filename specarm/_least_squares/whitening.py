@@ -111,6 +111,13 @@ class Whitening:
         """The operator's own SVD, in bases that take the frames' type."""
         return (self.operator.as_complex() if self.is_complex else self.operator).svd
 
+    @cached_property
+    def passes_level(self) -> bool:
+        """Whether the operator passes a constant unknown at least as well as a random one."""
+        A = self.operator
+        signs = A.domain.signs(np.random.default_rng(0), A.dtype.kind == "c" and not self.split)
+        return A.codomain.norm(A._matvec(signs * signs)) >= A.codomain.norm(A._matvec(signs))
+
     def coloured(self, colour: NoiseSpectrum | None) -> "Whitening":
         """Return the same with stationary correlation, or itself for None."""
         return self if colour is None else replace(self, correlation=colour)

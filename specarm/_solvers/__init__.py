@@ -11,4 +11,4 @@ from specarm._solvers.iterative import Work, probe_count
 from specarm._solvers.modal import ModalSolver
 from specarm._solvers.reference import ReferenceFamily
 from specarm._solvers.shared_basis import SharedBasisFamily, shares_basis
-from specarm._solvers.variance import Effort
+from specarm._solvers.variance import Effort, Steps

@@ -163,16 +163,15 @@ class ConjugateGradientSolver(PreconditionedSolver):
         def sampled(one: Callable[[np.random.Generator], Array], known: float = 0.0) -> tuple[Array, float]:
             return sampled_variance(one, space, self.settings, effort, known, is_spent)
 
-        if self._may_form and (first.cut_short or not self.gram.affords(policy.USUAL_DRAWS * first.taken)):
-            self.gram.give_up()
-            raise Overspent
         if not first.cut_short:
             steps, factor = (first.taken or 1, 1.0) if space.scattered else shortened(draw, whole, first.taken, known)
-            variance, error = sampled(lambda rng: factor * draw(Steps(steps, True), rng), known=known)
-            if self._may_form and error**2 * effort.share > policy.BAR_RTOL**2:
-                self.gram.give_up()
-                raise Overspent
-            return variance, math.hypot(error, (factor - 1) / 2)
+            if not self._may_form or self.gram.affords(policy.USUAL_DRAWS * steps):
+                variance, error = sampled(lambda rng: factor * draw(Steps(steps, True), rng), known=known)
+                if not self._may_form or error**2 * effort.share < (2 * policy.BAR_RTOL) ** 2:
+                    return variance, math.hypot(error, (factor - 1) / 2)
+        if self._may_form:
+            self.gram.give_up()
+            raise Overspent
         high = partial(self._perturbed, from_prior=True)
         variance, error = sampled(lambda rng: draw(Steps(first.taken, True), rng, high))
         if self.prior._on_grid and self.precision.all():

@@ -82,16 +82,18 @@ def sampled_variance(
     Draws are added until that error is small enough, or the budget `is_spent`. The two halves of them judge each other:
     the width of smoothing is the one under which one half best predicts the other, so real structure is kept.
     """
-    rng, halves, count = np.random.default_rng(effort.seed), [0.0, 0.0], 0
+    rng, halves, count, sizes = np.random.default_rng(effort.seed), [0.0, 0.0], 0, []
     check = max(effort.share * min(max(8, 8000 / space.size), 32), 4)  # short draws say less each, and cost less
     while True:
         for half in (0, 1):
-            halves[half] = halves[half] + np.abs(draw(rng)) ** 2
+            halves[half] = halves[half] + (square := squared(draw(rng)))
+            sizes.append(known + space.mean(square))
         count += 2
         last = count >= 4 and (count >= policy.MOST_DRAWS * effort.share or is_spent())
         if count >= check or last:
             variance, error = _smoothed(*(known + half * (2 / count) for half in halves))
             error, check = float(space.total(error**2 * variance.size) / space.total(variance.size)) ** 0.5, 1.3 * count
+            error = max(error, float(np.std(sizes, ddof=1) / (np.mean(sizes) or 1)) / (2 * count**0.5))  # of the level
             if last or error**2 * effort.share <= policy.BAR_RTOL**2:
                 # Smoothing may not move an entry beyond the confidence interval of its own draws.
                 low, high = (known + sum(halves) / float(chdtri(count, tail)) for tail in (0.002, 0.998))

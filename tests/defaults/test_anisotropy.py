@@ -129,3 +129,11 @@ def test_a_quantity_that_hardly_shows_keeps_its_error_bars():
     truth = scipy.ndimage.gaussian_filter(rng.normal(size=(1200, 3)), (4, 0)) * [1, 1, 1e-3]
     est = solve(*sampled(truth, 0))
     assert np.mean(np.abs(est.mean - truth)[:, 2] < 1.96 * est.std()[:, 2]) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_richer_shape_that_predicts_worse_is_dropped(seed):
+    truth = scipy.ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(16, 16, 16)), 2)
+    A, y = sampled(truth, seed)
+    est, even = (solve(A, y, noise_std=0.02 * truth.std(), prior=Smoothness(None, length)) for length in (None, 20))
+    assert distance(est.mean, truth) < 1.3 * distance(even.mean, truth)

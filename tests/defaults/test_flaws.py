@@ -227,3 +227,32 @@ def test_rounding_that_neighbours_share_stays_in_the_bar_of_their_mean(A):
     frames = np.round(50.3 + 0.15 * np.random.default_rng(0).normal(size=(100, 200)))
     level, bar = solve(A, frames).functional(np.full(200, 1 / 200))
     assert abs(level - 50.3) < 3 * bar < 1
+
+
+@pytest.mark.parametrize("scene", ["fringes", "bricks"])
+def test_a_periodic_scene_that_the_blur_passes_is_kept(scene):
+    i, j = np.indices((96, 96))
+    fringes = np.exp(-((i - 48) ** 2 + (j - 48) ** 2) / 1500) * (1 + 0.8 * np.cos(0.9 * j + 0.3 * i))
+    truth = fringes if scene == "fringes" else skimage.data.brick()[:192:2, :192:2] / 255
+    A = pylops.signalprocessing.Convolve2D(truth.shape, bell(1.5), (5, 5))
+    frames = A @ truth + 0.02 * (A @ truth).std() * np.random.default_rng(0).normal(size=(4, 96, 96))
+    est = solve(A, frames)
+    assert gain(est, frames, truth) < 0.35
+    assert not est.diagnostics.warnings
+
+
+@pytest.mark.parametrize("prior", [None, priors.Power(0)], ids=["learned", "white"])
+def test_a_slope_under_a_derivative_is_no_dark_level(prior):
+    x, A = np.linspace(-1, 1, 200), np.diff(np.eye(200), axis=0)
+    truth = x + 0.2 * np.sin(5 * x)
+    est = solve(A, A @ truth + 1e-4 * np.random.default_rng(0).normal(size=(4, 199)), prior=prior)
+    assert distance(est.mean - est.mean.mean(), truth) < 0.01
+    assert not warned(est, "does not fit")
+
+
+def test_a_wave_packet_is_not_taken_for_louder_noise():
+    x = (np.arange(160) + 0.5) / 160
+    truth = 1 + np.exp(-0.5 * ((x - 0.5) / 0.12) ** 2) * np.cos(44 * np.pi * x)
+    A = np.exp(-0.5 * ((np.linspace(0, 1, 70)[:, None] - x) / 0.015) ** 2)
+    est = solve(A, A @ truth + 0.03 * (A @ truth).std() * np.random.default_rng(0).normal(size=(8, 70)))
+    assert distance(est.mean - 1, truth - 1) < 0.2

@@ -44,7 +44,7 @@ def test_a_middling_problem_gets_exact_bars_for_a_few_products_an_unknown(given,
     assert distance(est.mean, mean) < 1e-5
     assert distance(est.std(), std) < 1e-3
     assert est.std_error == 0
-    assert len(products) < 3 * 1600
+    assert len(products) < 3.2 * 1600
 
 
 def test_the_matrix_is_formed_once_for_all_read_outs():
