@@ -65,6 +65,7 @@ ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)  # higher ones fit no better, and r
 LENGTH_RATIO = 2.5  # between lengths of the lattice; the evidence hardly tells nearer ones apart
 ROUGHNESS_COST = 10  # in log evidence, for a white unknown: a grid is usually fine enough that neighbours are alike
 MARGIN = 0.5  # of a line's length, by which its prior goes on past each end, so that it need not be flat there
+WORTH_SEARCHING = 7e-3  # log evidence for each datum; less saves about 1% of the error, in three times the solves
 HELD_OUT = 0.15  # of the data, on which a richer shape must also predict better; probes alone can mislead
 AXIS_SHIFT = 1e-3  # in `Smoothness`: a further order along one axis holds over about 30 steps
 MOST_QUANTITIES = 8  # along one axis; a longer one with no smoothing lists shots or traces, which are alike

@@ -80,7 +80,7 @@ def richer(
 
     The first has a length for each axis, and the second a further order for each too.
     """
-    d, enough = len(A.dims), point.score + decisive(bins)
+    d, enough = len(A.dims), point.score + max(decisive(bins), policy.WORTH_SEARCHING * bins.count.sum())
     if not point.aspect:
         starts = [replace(point, order=2.0, length=3.0, aspect=tuple(unit + 0.01)) for unit in np.eye(d)]
         starts.append(replace(point, aspect=(1.0,) * d))
