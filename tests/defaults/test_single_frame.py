@@ -123,3 +123,12 @@ def test_a_small_misfit_is_not_raised_to_the_least_noise():
     frame = A @ smooth((30, 30), 1, 0) + 1e-4 * np.random.default_rng(0).normal(size=600)
     est = specarm.solve(A, frame, noise_std=5e-5, engine="matrix-free", rtol=1e-2)
     assert est.diagnostics.model_error == pytest.approx(3**0.5, rel=0.3)
+
+
+def test_smoothed_noise_over_a_regular_texture_is_not_amplified():
+    truth = pytest.importorskip("skimage.data").brick()[:200, :200] / 255
+    A = specarm.Convolution(np.eye(9) / 9, (192, 192))
+    noise = scipy.ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(A.dimsd), 1.5)
+    frame = np.round(255 * (A @ truth + 0.03 * noise / noise.std())) / 255
+    inner = truth[4:-4, 4:-4]
+    assert np.linalg.norm(specarm.solve(A, frame).mean - inner) < np.linalg.norm(frame - inner)
