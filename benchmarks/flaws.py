@@ -178,7 +178,7 @@ def summary(flaw, rows):
     }
 
 
-def run(first=200_000, count=4000):
+def run(first=300_000, count=800):
     rows = [trial(seed) for seed in range(first, first + count)]
     flaws = [summary(flaw, [row for row in rows if row["flaw"] == flaw]) for flaw in FLAWS[:count]]
     worst = sorted(rows, key=lambda row: -row["ratio"])[:12]

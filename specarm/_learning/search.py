@@ -81,7 +81,8 @@ class Search:
                 seen = finer
             # Until it has settled, a local spectrum blames the noise for signal that is not yet fitted.
             rough = rough and seen.is_local
-            result = judged(seen, fit, evenness, doubt := doubt or not rough, wrong, rough)
+            lenient = rough and not family.operator._boundary  # a known blur's spectrum is sound from the start
+            result = judged(seen, fit, evenness, doubt := doubt or not rough, wrong, lenient)
             following = seen.after(result.fit)
             if following is None and not rough:
                 if wrong or result.breach or result.louder or not (following := seen.richer(result.fit)):

@@ -256,3 +256,8 @@ def test_a_wave_packet_is_not_taken_for_louder_noise():
     A = np.exp(-0.5 * ((np.linspace(0, 1, 70)[:, None] - x) / 0.015) ** 2)
     est = solve(A, A @ truth + 0.03 * (A @ truth).std() * np.random.default_rng(0).normal(size=(8, 70)))
     assert distance(est.mean - 1, truth - 1) < 0.2
+
+
+@pytest.mark.parametrize("seed", [201361, 202027])
+def test_a_flaw_under_a_streak_is_stopped_before_the_prior_adapts_to_it(seed):
+    assert flaws.trial(seed)["ratio"] < 1
