@@ -110,7 +110,7 @@ DIPS = 1.2  # the rms log gain off its trend: mild, round blurs lie below, and d
 QUIRKS = 0.05  # log evidence for each mode that noise must gain in those dips; photographs gain less
 EXPLAINED = 0.5  # of the lack of fit; a grating also gains from a bump of noise, but most of its misfit remains
 STEEP = 0.9  # beta past which a colour can swallow an image's detail, so its modes must be Gaussian too
-KURTOSIS = 1.8  # over a Gaussian's; separate objects exceed it over the frame, and gratings over the modes
+KURTOSIS = 1.8, 1.5  # over a Gaussian's; gratings exceed the first over the modes, and objects the second over a frame
 BAND_PASS = 2.3  # the log damping of a constant, past which a smooth background looks like broad noise
 
 # Model error. Each pair is for a model that is still trusted, and for one that is known to be wrong.

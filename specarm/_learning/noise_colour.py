@@ -86,9 +86,10 @@ def _is_gaussian(tapered: Tapered, y: Array, point: Hyperparameters) -> bool:
     if not band.any():
         return False
     modes = band * tapered.coefficients(y) / np.sqrt(total * point.noise)
-    for values in (modes[band], tapered.middle(tapered.basis.inverse(modes))):
+    samples = modes[band], tapered.middle(tapered.basis.inverse(modes))
+    for values, most in zip(samples, policy.KURTOSIS, strict=True):
         power, normal = squared(values), 2 if values.dtype.kind == "c" else 3
-        if (power**2).mean() > policy.KURTOSIS * normal * power.mean() ** 2:
+        if (power**2).mean() > most * normal * power.mean() ** 2:
             return False
     return True
 

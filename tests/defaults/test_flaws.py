@@ -261,3 +261,7 @@ def test_a_wave_packet_is_not_taken_for_louder_noise():
 @pytest.mark.parametrize("seed", [201361, 202027])
 def test_a_flaw_under_a_streak_is_stopped_before_the_prior_adapts_to_it(seed):
     assert flaws.trial(seed)["ratio"] < 1
+
+
+def test_a_few_points_in_a_small_volume_are_not_taken_for_smoothed_noise():
+    assert flaws.trial(300032)["ratio"] < 0.5
