@@ -9,7 +9,7 @@ from specarm import _policy as policy
 from specarm._backend import Array, host
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
 from specarm._learning.evidence import Fit
-from specarm._learning.model_error import decisive
+from specarm._learning.model_error import decisive, is_square
 from specarm._learning.whittle_fit import Likelihood, parameters, point_at
 from specarm._operators import Operator
 from specarm._solvers import ConjugateGradientFamily, Steps
@@ -22,8 +22,7 @@ def learns_aspect(family: ConjugateGradientFamily) -> bool:
     if not prior.learned or prior._shape()[1] is not None or sum(n > 1 for n in A.dims) < 2 or A._boundary:
         return False
     weak, strong = np.quantile(host(family.coordinates.symbol), [0.02, 0.98])
-    is_square = policy.SQUARE[0] <= A.codomain.size / A.domain.size <= policy.SQUARE[1]
-    return not (is_square and weak < policy.PASSED[0] ** 2 * strong)
+    return not (is_square(A) and weak < policy.PASSED[0] ** 2 * strong)
 
 
 class _Directed(Likelihood):

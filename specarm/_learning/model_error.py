@@ -18,11 +18,22 @@ from specarm._filters import tikhonov
 from specarm._learning.evidence import Fit
 from specarm._learning.measurement import Measurement
 from specarm._least_squares import Spectrum
+from specarm._operators import Operator
 
 
 def decisive(spectrum: Any) -> float:
     """Return the gain in log evidence, on a spectrum of any kind, that overrules the simpler model of the noise."""
     return policy.DECISIVE + policy.DECISIVE_PER_MODE * spectrum.parts * float(spectrum.count.sum())
+
+
+def log_damping(spectrum: Any) -> Array:
+    """Return the logarithm of how much more weakly than the strongest group of modes the operator passes each one."""
+    return -np.log((spectrum.strength / spectrum.strength.max()).clip(1e-8))
+
+
+def is_square(A: Operator) -> bool:
+    """Say whether a frame has about as many entries as the unknown. A convolution's margins do not count."""
+    return bool(A._boundary) or policy.SQUARE[0] <= A.codomain.size / A.domain.size <= policy.SQUARE[1]
 
 
 def is_louder(noise: float, stated: float, gained: float, spectrum: Any, x: Array) -> bool:
@@ -31,10 +42,7 @@ def is_louder(noise: float, stated: float, gained: float, spectrum: Any, x: Arra
     `x` is each group's signal over that noise. Noise differs from a rough unknown only in not following the operator's
     gain, so that gain must vary among the modes that are given to the noise.
     """
-    weights, damping = (
-        spectrum.count * (x < 1) + 1e-300,
-        -np.log((spectrum.strength / spectrum.strength.max()).clip(1e-8)),
-    )
+    weights, damping = spectrum.count * (x < 1) + 1e-300, log_damping(spectrum)
     mean = np.average(damping, weights=weights)
     shows = mean > policy.UNSEEN_DAMPING or np.average((damping - mean) ** 2, weights=weights) > policy.GAIN_VARIES**2
     return bool(shows) and noise > policy.LOUDER * stated and gained > decisive(spectrum)
@@ -70,12 +78,11 @@ class PicardPlot:
         run = np.unique(np.floor(np.log(2 * rank) / math.log(policy.PICARD_RUN)), return_inverse=True)[1]
         x, strength = (gain / eps).clip(1e-60), (strength / strength.max()).clip(1e-60)
         passed = np.sqrt(strength / np.maximum.accumulate(strength))  # whitening can lift later modes above the first
-        A = (whitening := fit.candidates[0].solver.whitening).operator
+        whitening = fit.candidates[0].solver.whitening
         passed = np.minimum(passed * whitening.contrast, 1)  # and can lower them
         # Under a white prior, the modes that a high-pass operator passes weakly are the smooth and strongest ones.
         self._applies = fit.candidates[0].solver.prior._power is None or whitening.passes_level
-        shape = A.codomain.size / A.domain.size if not A._boundary else 1
-        self._is_square = policy.SQUARE[0] <= shape <= policy.SQUARE[1]
+        self._is_square = is_square(whitening.operator)
         self.count, power = np.bincount(run, count), power.clip(0) / self.noise
         shown, taken = power / [x, strength], (power - count) * tikhonov(x) ** 2 / [x, strength]
         sums = [x * count, passed * count, power, x / strength * count, *shown, *taken]

@@ -12,7 +12,7 @@ from specarm import _policy as policy
 from specarm._backend import Array
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
 from specarm._learning.measurement import Source
-from specarm._learning.model_error import decisive, is_louder
+from specarm._learning.model_error import decisive, is_louder, log_damping
 from specarm._learning.tapering import Tapered
 from specarm._learning.whittle_fit import log_likelihood, whittle_fit
 from specarm._least_squares import Diffused
@@ -44,22 +44,17 @@ def noise_colour(
     return colour, point.noise * float(np.average(colour.at(bins.laplacian), weights=bins.count))
 
 
-def _damping(bins: BinnedSpectrum) -> Array:
-    """Return the logarithm of how much more weakly than the strongest bin the operator passes each one."""
-    return -np.log((bins.strength / bins.strength.max()).clip(1e-8))
-
-
 def _fills_dips(bins: BinnedSpectrum, gained: float) -> bool:
     """Say whether the operator has dips, and a colour has `gained` more evidence than a quirk of the scene could."""
     root = np.sqrt(bins.count / bins.count.sum())
-    smooth, damping = np.vander(bins.laplacian, 4) * root[:, None], _damping(bins) * root
+    smooth, damping = np.vander(bins.laplacian, 4) * root[:, None], log_damping(bins) * root
     dips = np.linalg.norm(damping - smooth @ np.linalg.lstsq(smooth, damping, rcond=None)[0])
     return bool(dips > policy.DIPS and gained > policy.QUIRKS * bins.parts * bins.count.sum())
 
 
 def _broad(bins: BinnedSpectrum, prior: Prior) -> Hyperparameters | None:
     """Return the fit with noise that is smoothed by a good part of the blur's width, if the spectrum shows that."""
-    rate, damping = Diffused.rate(bins.laplacian), _damping(bins)
+    rate, damping = Diffused.rate(bins.laplacian), log_damping(bins)
     passed = bins.count * (damping < -np.log(policy.COLOUR_DEPTH))
     beta = 0.5 * float(passed @ damping) / max(float(passed @ rate), 1e-300)  # half the blur's own, to start from
     flank = (beta * rate > 1) & (beta * rate < 5)
@@ -97,7 +92,7 @@ def _is_gaussian(tapered: Tapered, y: Array, point: Hyperparameters) -> bool:
 def _narrow(bins: BinnedSpectrum, prior: Prior) -> Hyperparameters | None:
     """Return the fit with noise that is smoothed by up to about a pixel, if the spectrum shows that."""
     plain = whittle_fit(bins, prior, None)
-    steepest = policy.GENTLER_IF_NARROW * float(_damping(bins) @ bins.count) / float(bins.laplacian @ bins.count)
+    steepest = policy.GENTLER_IF_NARROW * float(log_damping(bins) @ bins.count) / float(bins.laplacian @ bins.count)
 
     def is_noise(point: Hyperparameters) -> bool:
         gained = point.score - plain.score

@@ -95,8 +95,7 @@ class PreconditionedSolver(IterativeSolver):
     @property
     def _may_form(self) -> bool:
         """Whether a factorisation may take over. With a sketch, it would save nothing."""
-        fits = 8 * self.whitening.parts * self.coordinates.space.size**2 <= policy.GRAM_BYTES
-        return self.gram.may_form and fits and not self.sketch
+        return self.gram.may_form and self.gram.fits(self.coordinates.space.size) and not self.sketch
 
     @property
     def _is_direct(self) -> bool:
