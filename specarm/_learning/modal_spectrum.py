@@ -1,8 +1,9 @@
 """Spectra that list the modes themselves: from a factorisation, from quadrature, or on a random subspace."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,17 @@ from specarm._learning.lattice import Lattice, extended
 from specarm._learning.measurement import Measurement, Source
 from specarm._least_squares import Spectrum
 from specarm._operators import squared
-from specarm._solvers import Coordinates, GolubKahanFamily, Solver, SolverFamily, WarmStart, gaussian
+from specarm._solvers import (
+    Coordinates,
+    DenseFamily,
+    GolubKahanFamily,
+    ModalSolver,
+    Solver,
+    SolverFamily,
+    WarmStart,
+    dense_work,
+    gaussian,
+)
 from specarm.priors import Prior, Smoothness
 
 
@@ -40,6 +51,17 @@ class Listed(Measurement):
         return self.finer(fit)
 
 
+def _of_modes(solver: ModalSolver, y: Array, otherwise: Callable[[], Measurement | None]) -> Measurement:
+    """Return the spectrum of the frame `y`. If it calls for an eps that `solver` cannot serve, `otherwise` does."""
+    data = solver.project(y, {})
+    candidate = Candidate(solver, data, solver.spectrum(data, 1.0))
+
+    def finer(fit: Fit) -> Measurement | None:
+        return otherwise() if solver.least_eps and min(fit.best.summit, fit.best.eps) < solver.least_eps else None
+
+    return Listed(lambda _: candidate, solver.prior, finer=finer)
+
+
 class Factorised(Source):
     """Exact spectra, at the cost of a factorisation for each shape, which is kept. Small problems try `whole`."""
 
@@ -49,6 +71,11 @@ class Factorised(Source):
         self._whole, self._solvers = modes <= policy.WHOLE_LATTICE, dict[Prior, Solver]()
 
     def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        exact = partial(self._exactly, y, warm)
+        leading = self.family.leading if isinstance(self.family, DenseFamily) else None
+        return _of_modes(leading, y, exact) if leading else exact()
+
+    def _exactly(self, y: Array, warm: WarmStart) -> Measurement:
         family, project = self.family, self.family.project(y, warm)
 
         @cache
@@ -62,21 +89,33 @@ class Factorised(Source):
 
 
 class Quadrature(Source):
-    """Gauss quadrature from Golub-Kahan steps, which are added until it holds at the evidence's peak."""
+    """Gauss quadrature from Golub-Kahan steps, which are added until it holds at the evidence's peak.
+
+    A stored matrix under a `Power` prior goes over to the eigenvectors of K* K once the steps have cost as much.
+    """
 
     family: GolubKahanFamily
 
-    def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
-        solver = self.family.solver
-        data = solver.project(y, warm)
+    @cached_property
+    def _by_gram(self) -> ModalSolver:
+        family = self.family
+        return DenseFamily(family.whitening, family.prior, family.settings).by_gram()
 
-        def listed(spectrum: Spectrum | None) -> Any:
+    def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        family, solver = self.family, self.family.solver
+        data = solver.project(y, warm)
+        may_factorise = family.prior._power is not None and dense_work(family.operator, family.prior) < math.inf
+
+        def listed(spectrum: Spectrum | None, may_factorise: bool) -> Any:
             def finer(fit: Fit) -> Measurement | None:
-                return listed(solver.refined(data, fit.best.spectrum, fit.best.summit / 3))
+                refined = partial(solver.refined, data, fit.best.spectrum, fit.best.summit / 3)
+                if may_factorise and family.gram.has_paid_for_modes:
+                    return _of_modes(self._by_gram, y, lambda: listed(refined() or spectrum, False))
+                return listed(refined(), may_factorise)
 
             return spectrum and Listed(lambda _: Candidate(solver, data, spectrum), solver.prior, None, True, finer)
 
-        return listed(solver.refined(data, None, 0.0))
+        return listed(solver.refined(data, None, 0.0), may_factorise)
 
 
 class Sketch(Source):

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend import Array, Movable, frozen, xp_of
+from specarm._backend import Array, Movable, frozen, on_gpu, xp_of
 from specarm._operators.arrays import as_numbers, mismatch, random_vector, tolerance
 from specarm._operators.bases import Basis, Columns
+
+_WORTH_GRAM = 128
+_EVEN = 8
+"""The ratio of singular values over which their squares cost the modes of a Gram matrix about one digit."""
 
 
 class SVD(Movable):
@@ -99,18 +103,69 @@ def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
     if 2 * len(matrix) <= matrix.shape[1] > 0:  # LAPACK is up to twice as quick on the tall one
         v, s, uh = thin_svd(matrix.T)
         return uh.T, s, v.T
+    return _even_svd(matrix) or _lapack_svd(matrix)
+
+
+def _lapack_svd(matrix: Array) -> tuple[Array, Array, Array]:
     try:
         return np.linalg.svd(matrix, full_matrices=False)  # SciPy's own BLAS threads would compete with NumPy's
     except np.linalg.LinAlgError:  # divide and conquer is faster, but now and then fails to converge
         return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False, lapack_driver="gesvd")
 
 
-def low_rank_svd(matrix: Array) -> tuple[Array, Array, Array] | None:
+def gram_svd(matrix: Array, least: float = 0.0) -> tuple[Array, Array, Array]:
+    """Return the modes of `thin_svd` with s^2 above `least` times the greatest, from the smaller Gram matrix.
+
+    That takes half the time, but each s^2 is known only to the rounding error of the greatest.
+    """
+    if len(matrix) < matrix.shape[1]:
+        v, s, uh = gram_svd(matrix.T, least)
+        return uh.T, s, v.T
+    squares, v = np.linalg.eigh(matrix.conj().T @ matrix)
+    rank = int(np.count_nonzero(squares > least * squares[-1]))
+    s, vh = np.sqrt(squares[::-1][:rank]), v[:, ::-1][:, :rank].conj().T.copy()
+    u = matrix @ vh.conj().T
+    u /= s
+    return u, s, vh
+
+
+def _is_even(matrix: Array) -> bool:
+    """Say whether the mean of s^2 is near its greatest, by a few steps of the power method."""
+    x, total = np.random.default_rng(0).standard_normal(matrix.shape[1]), np.vdot(matrix, matrix).real
+    if not 1e-100 < total < 1e100:
+        return False
+    for _ in range(4):
+        x = ((matrix @ (x / np.linalg.norm(x))).conj() @ matrix).conj()
+    return bool(total > min(matrix.shape) * np.linalg.norm(x) / _EVEN)
+
+
+def _even_svd(matrix: Array) -> tuple[Array, Array, Array] | None:
+    """Return `thin_svd` sooner if most singular values are of one size, as in a random design; otherwise None.
+
+    `gram_svd` is exact to rounding for those, and only the few others are factorised as usual.
+    """
+    if on_gpu(matrix) or min(matrix.shape) < _WORTH_GRAM or not _is_even(matrix):
+        return None
+    if len(matrix) < matrix.shape[1]:
+        factors = _even_svd(matrix.T)
+        return factors and (factors[2].T, factors[1], factors[0].T)
+    u, s, vh = gram_svd(matrix, 1e-14)
+    if len(s) < matrix.shape[1]:
+        return None
+    if (count := int(np.count_nonzero(s > s[0] / _EVEN))) < len(s):
+        strong, weak = u[:, :count], u[:, count:] * s[count:]
+        weak, s[count:], turn = _lapack_svd(weak - strong @ (strong.conj().T @ weak))
+        u[:, count:], vh[count:] = weak - strong @ (strong.conj().T @ weak), turn @ vh[count:]
+    return u, np.minimum.accumulate(s), vh
+
+
+def low_rank_svd(matrix: Array, tolerance: float = 0.0) -> tuple[Array, Array, Array] | None:
     """Return the first modes of `thin_svd`, far sooner, if all others are rounding error, as for a smooth kernel.
 
-    They are sought on random subspaces (Halko, Martinsson and Tropp 2011), and what these leave is then measured.
+    They are sought on random subspaces (Halko, Martinsson and Tropp 2011), and what these leave is then measured. It
+    may also be as large as `tolerance` times the matrix.
     """
-    rng, level = np.random.default_rng(0), 4 * np.finfo(float).eps * np.sqrt(max(matrix.shape))
+    rng, level = np.random.default_rng(0), max(4 * np.finfo(float).eps * np.sqrt(max(matrix.shape)), tolerance)
     for rank in (rank for rank in (64, 192) if 2 * rank < min(matrix.shape)):
         span, r = np.linalg.qr(matrix @ xp_of(matrix).asarray(rng.standard_normal((matrix.shape[1], rank))))
         if not abs(r[-4, -4]) < level ** (1 / 3) * abs(r[0, 0]):  # they fall too slowly for the next rank as well
@@ -123,9 +178,9 @@ def low_rank_svd(matrix: Array) -> tuple[Array, Array, Array] | None:
     return None
 
 
-def leading_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """Return `thin_svd`, perhaps without the modes that are only rounding error."""
-    return low_rank_svd(matrix) or thin_svd(matrix)
+def leading_svd(matrix: Array, tolerance: float = 0.0) -> tuple[Array, Array, Array]:
+    """Return `thin_svd`, perhaps without the modes that are only rounding error, or below the relative `tolerance`."""
+    return low_rank_svd(matrix, tolerance) or thin_svd(matrix)
 
 
 def without_rounding(s: Array, shape: tuple[int, ...]) -> Array:

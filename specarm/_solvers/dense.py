@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._backend import Array, xp_of
 from specarm._krylov import Settings
 from specarm._least_squares import Whitened, Whitening
@@ -21,6 +22,7 @@ from specarm._operators import (
     thin_svd,
     without_rounding,
 )
+from specarm._operators.svd import gram_svd
 from specarm._solvers.contract import Solver, SolverFamily, WarmStart, require_seen
 from specarm._solvers.modal import ModalSolver, Projection, onto
 from specarm._solvers.shared_basis import SharedBasisSolver
@@ -68,10 +70,19 @@ class DenseSolver(ModalSolver):
         Holds the range of K; None is the identity.
     image : ndarray of shape (r, k)
         K times the vectors of the prior's factor, in that basis.
+    tolerance : float
+        Modes that are so much weaker than the first may be left to the prior, as far as `least_eps` says.
     """
 
     def __init__(
-        self, span: Columns | None, image: Array, root: Factor, whitening: Whitening, prior: Prior, settings: Settings
+        self,
+        span: Columns | None,
+        image: Array,
+        root: Factor,
+        whitening: Whitening,
+        prior: Prior,
+        settings: Settings,
+        tolerance: float = 0.0,
     ) -> None:
         super().__init__(whitening, prior, settings)
         self._span, self._root = span, root
@@ -84,8 +95,10 @@ class DenseSolver(ModalSolver):
             self._free = root.vectors[:, root.free] @ (vh.conj().T / s)
             self._coupling = seen.conj().T @ standard
             standard = standard - seen @ self._coupling
-        u, s, vh = leading_svd(standard)
+        u, s, vh = leading_svd(standard, tolerance)
         rank = min(int(np.count_nonzero(without_rounding(s, standard.shape))), whitening.dof - seen.shape[1])
+        if tolerance and rank == len(s) < min(standard.shape):
+            self.least_eps = policy.LEADING_MARGIN * float(s[-1]) ** 2
         self.left, self._directions = Columns(np.hstack([seen, u[:, :rank]])), vh[:rank].conj().T
         xp = xp_of(s)
         self.values = np.concatenate([xp.ones(seen.shape[1]), s[:rank]])
@@ -180,15 +193,35 @@ class DenseFamily(SolverFamily):
         rank = max(int(np.count_nonzero(without_rounding(s, self.matrix.shape))), 1)
         return Columns(xp_of(u).ascontiguousarray(u[:, :rank])), self.grid.times(s[:rank, None] * vh[:rank])
 
+    @cached_property
+    def leading(self) -> ModalSolver | None:
+        """A solver that may be far sooner made than `solver`, and serves down to its `least_eps`; None if small."""
+        is_large = self.engine == "spectral" and min(self.matrix.shape) > policy.LEADING_FROM
+        if not is_large or self.prior.learned or self.prior._power is not None:
+            return None
+        solver = self._in_standard_form(self.prior, policy.LEADING)
+        return solver if solver.least_eps else vars(self).setdefault("solver", solver)
+
+    def by_gram(self) -> ModalSolver:
+        """Return the solver of a `Power` prior from the eigenvectors of K* K. It serves down to its `least_eps`."""
+        kept, trusted = policy.GRAM_MODES
+        svd = SVD._of_factors(*gram_svd(self.matrix, kept))
+        solver = SharedBasisSolver(svd, self.whitening, self.prior, self.settings, whitened=True)
+        solver.least_eps = solver.largest_gain() * trusted ** (1 + (self.prior._power or 0))
+        return solver
+
     def build(self, prior: Prior) -> Solver:
         if prior._power is not None:  # its eigenvectors are K's own
             svd = SVD._of_factors(*leading_svd(self.matrix))
             return SharedBasisSolver(svd, self.whitening, prior, self.settings, whitened=True)
+        return self._in_standard_form(prior)
+
+    def _in_standard_form(self, prior: Prior, tolerance: float = 0.0) -> DenseSolver:
         root = prior._factor(self.grid, None)
         if self.prior.learned:
             return DenseSolver(*self.reduced, root, self.whitening, prior, self.settings)
         image = self.grid.times(self.matrix) if self.grid else self.matrix @ root.vectors
-        return DenseSolver(None, image, root, self.whitening, prior, self.settings)
+        return DenseSolver(None, image, root, self.whitening, prior, self.settings, tolerance)
 
     def project(self, y: Array, warm: WarmStart) -> Callable[[Any], Any]:
         if not self.prior.learned:

@@ -65,8 +65,22 @@ class Gram:
             self._limit = math.inf
 
     def found_mean(self) -> None:
-        """Note what the read-out has cost."""
+        """Note what the read-out has cost. On a stored matrix, error bars get only the time of their one factor."""
         self._dearest = max(self._dearest, self.total - self._begun)
+        if self.may_form and self._whitening.operator.explicit:
+            self._allowance = min(self._allowance, self.total + self._factoring(1))
+
+    def _factoring(self, times: float) -> float:
+        """Return the products that take as long as forming the matrix and factorising it so many `times`."""
+        m, n = self._whitening.operator.shape
+        flops = times * n**3 + (0 if self._formed else m * n * n)
+        return flops * policy.FLOP_SECONDS / product_seconds(self._whitening)
+
+    @property
+    def has_paid_for_modes(self) -> bool:
+        """Whether Golub-Kahan steps with a stored matrix have cost as much as the eigenvectors of K* K would."""
+        is_stored = self.may_form and self._whitening.operator.explicit
+        return is_stored and policy.BASIS_OVERHEAD * self.total > self._factoring(policy.EIGEN_FLOPS)
 
     def fits(self, side: int) -> bool:
         """Say whether a matrix of this `side` is within the limit on memory."""
@@ -78,10 +92,9 @@ class Gram:
         A `learned` prior would take a factorisation for each round of its search.
         """
         self._begun, self.is_auto = self.total, may_form
-        A, (m, n) = self._whitening.operator, self._whitening.operator.shape
+        A, n = self._whitening.operator, self._whitening.operator.shape[1]
         if may_form and A.domain.plain and not A._wraps and self.fits(n):
-            flops = n**3 * (policy.USUAL_ROUNDS if learned else 1) + (0 if self._formed else m * n * n)
-            products = flops * policy.FLOP_SECONDS / product_seconds(self._whitening)
+            products = self._factoring(policy.USUAL_ROUNDS if learned else 1)
             most = policy.PRODUCTS_TO_FORM * n
             self._allowance = self.total + (min(products, most) if self._formed or A.explicit else most)
 

@@ -44,12 +44,15 @@ class ModalSolver(Solver):
         How many entries of the data each mode stands for.
     right : Basis
         Its columns need not be orthonormal.
+    least_eps : float
+        The least eps for which the modes stand in for the problem, if the weakest were left out to save time.
     """
 
     values: Array
     precision: Array
     counts: Array = None
     right: Basis
+    least_eps = 0.0
     _uncovered_variance: Array
 
     def coefficients(self, y: Array) -> Array:
