@@ -1,5 +1,6 @@
 """The decompositions of a model that the calculators need, each made once and kept for as long as the model is."""
 
+from contextlib import suppress
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -18,6 +19,9 @@ CHEAP = 2**30
 
 AFFORDABLE = 2**36
 """The same limit, 4096 x 4096, under a prior that is no power of K*K, and for what random probes cannot estimate."""
+
+_KEPT = 1e-6
+"""The share of a Gram matrix's greatest eigenvalue down to which the others have ten digits."""
 
 
 class Factors:
@@ -78,12 +82,39 @@ class Factors:
     def reduced(self, model: Model) -> tuple[Array, Array]:
         """Return b (n,) and W (n, n) with ``W W* = Omega`` and ``(K W)* K W = diag(b)``, for any prior."""
         if self._reduced is None:
-            m, n = self.operator.shape
-            omega, basis = scipy.linalg.eigh(model.prior_covariance())
-            root = basis * np.sqrt(omega.clip(0))
-            _, s, vh = scipy.linalg.svd(self.operator.todense() @ root, full_matrices=m < n)
-            self._reduced = np.pad(s**2, (0, n - s.size)), root @ vh.conj().T
+            root = _root(model.prior_covariance())
+            b, vectors = _normal_modes(self.operator.todense() @ root)
+            self._reduced = b, root @ vectors
         return self._reduced
+
+
+def _root(covariance: Array) -> Array:
+    """Return a square matrix R with ``R R* = covariance``."""
+    if _cost(*covariance.shape) > CHEAP:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(covariance)
+    omega, basis = scipy.linalg.eigh(covariance)
+    return basis * np.sqrt(omega.clip(0))
+
+
+def _normal_modes(matrix: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues (n,) and eigenvectors (n, n) of ``matrix* matrix``, each small one to many digits.
+
+    Those of the product as it is stored take a third of an SVD's time. The ones that it has lost are found again.
+    """
+    m, n = matrix.shape
+    if _cost(m, n) > CHEAP:
+        b, vectors = np.linalg.eigh(matrix.conj().T @ matrix)
+        b, vectors = b[::-1].copy(), vectors[:, ::-1].copy()
+        if not b[0] > 0:
+            return 0 * b, vectors
+        if (count := np.count_nonzero(b > _KEPT * b[0])) < n:
+            b[count:], turn = _normal_modes(matrix @ vectors[:, count:])
+            vectors[:, count:] = vectors[:, count:] @ turn
+        b[m:] = 0
+        return b, vectors
+    _, s, vh = scipy.linalg.svd(matrix, full_matrices=m < n)
+    return np.pad(s**2, (0, n - s.size)), vh.conj().T
 
 
 def _cost(m: int, n: int) -> int:
