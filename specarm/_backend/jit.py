@@ -5,12 +5,20 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+Index: Any = np.uint64
+"""The type of a kernel's inner counter. It cannot count from the end, so the loop is vectorised without a slice."""
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make `function` a serial kernel that releases the GIL and is cached on disk where that is possible.
 
     A kernel must not call another kernel: numba would keep the caller's cache when the callee changes. Kernels check
     no bounds, and take native-endian arrays. Sums may be reassociated; NaN and inf keep their meaning.
+
+    The first solve after installing waits for its kernels, so they keep to loops over numbers, which compile in a
+    tenth of a second each. An array expression or a new array takes several tenths, and assigning to a slice seconds.
     """
     compiled: Any = None
 

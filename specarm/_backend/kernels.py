@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from specarm._backend.arrays import Array, host, on_gpu, xp_of
-from specarm._backend.jit import kernel
+from specarm._backend.jit import Index, kernel
 from specarm._backend.threads import spread
 
 PIECE = 1 << 14
@@ -15,6 +15,8 @@ RUN = 32
 """Neighbouring entries that `spans` sums up together."""
 
 _WORTH_THREADS = 1 << 18
+_WORTH_COMPILING = 1 << 13
+"""Entries up to which NumPy is about as quick as a kernel."""
 
 
 def floats(x: Array) -> Array:
@@ -42,32 +44,29 @@ def _welford(
 ) -> None:
     count = frames.shape[0]
     for piece in range(first, stop):
-        lo, hi = piece * PIECE, min((piece + 1) * PIECE, mean.size)
-        m, s = mean[lo:hi], scatter[lo:hi]
+        entries = range(Index(piece * PIECE), Index(min((piece + 1) * PIECE, mean.size)))
         for j in range(0, count - 3, 4):  # four frames a pass, so that the state is read and written a quarter as often
-            y0, y1, y2, y3 = frames[j, lo:hi], frames[j + 1, lo:hi], frames[j + 2, lo:hi], frames[j + 3, lo:hi]
             p0, p1, p2, p3 = pull[j], pull[j + 1], pull[j + 2], pull[j + 3]
             w0, w1, w2, w3 = weight[j], weight[j + 1], weight[j + 2], weight[j + 3]
             e0 = e1 = e2 = e3 = 0.0
-            for i in range(m.size):
-                d0 = y0[i] - m[i]
-                a = m[i] + p0 * d0
-                d1 = y1[i] - a
-                a += p1 * d1
-                d2 = y2[i] - a
-                a += p2 * d2
-                d3 = y3[i] - a
-                m[i] = a + p3 * d3
-                d0, d1, d2, d3 = d0 * d0, d1 * d1, d2 * d2, d3 * d3
-                s[i] += w0 * d0 + w1 * d1 + w2 * d2 + w3 * d3
-                e0, e1, e2, e3 = e0 + d0, e1 + d1, e2 + d2, e3 + d3
+            for i in entries:
+                d0 = frames[j, i] - mean[i]
+                m1 = mean[i] + p0 * d0
+                d1 = frames[j + 1, i] - m1
+                m2 = m1 + p1 * d1
+                d2 = frames[j + 2, i] - m2
+                m3 = m2 + p2 * d2
+                d3 = frames[j + 3, i] - m3
+                mean[i] = m3 + p3 * d3
+                scatter[i] += w0 * (d0 * d0) + w1 * (d1 * d1) + w2 * (d2 * d2) + w3 * (d3 * d3)
+                e0, e1, e2, e3 = e0 + d0 * d0, e1 + d1 * d1, e2 + d2 * d2, e3 + d3 * d3
             energy[piece, j], energy[piece, j + 1], energy[piece, j + 2], energy[piece, j + 3] = e0, e1, e2, e3
         for j in range(count - count % 4, count):
-            y, p, w, e = frames[j, lo:hi], pull[j], weight[j], 0.0
-            for i in range(m.size):
-                d = y[i] - m[i]
-                m[i] += p * d
-                s[i] += w * (d * d)
+            p, w, e = pull[j], weight[j], 0.0
+            for i in entries:
+                d = frames[j, i] - mean[i]
+                mean[i] += p * d
+                scatter[i] += w * (d * d)
                 e += d * d
             energy[piece, j] = e
 
@@ -89,14 +88,14 @@ def _welford_where(
     first: int, stop: int, y: Array, seen: Array, dt: float, exposure: Array, mean: Array, scatter: Array, energy: Array
 ) -> None:
     for piece in range(first, stop):
-        part, total = slice(piece * PIECE, (piece + 1) * PIECE), 0.0
-        frame, shown, before, m, s = y[part], seen[part], exposure[part], mean[part], scatter[part]
-        for i in range(m.size):
-            d, pull = frame[i] - m[i], shown[i] * dt / (before[i] + dt)
-            m[i] += pull * d
-            s[i] += pull * before[i] * d * d
-            total += pull * before[i] * d * d
-            before[i] += shown[i] * dt
+        total = 0.0
+        for i in range(Index(piece * PIECE), Index(min((piece + 1) * PIECE, mean.size))):
+            d, pull = y[i] - mean[i], seen[i] * dt / (exposure[i] + dt)
+            added = pull * exposure[i] * d * d
+            mean[i] += pull * d
+            scatter[i] += added
+            total += added
+            exposure[i] += seen[i] * dt
         energy[piece] = total
 
 
@@ -115,62 +114,68 @@ def welford_where(y: Array, seen: Array, dt: float, exposure: Array, mean: Array
 
 
 @kernel
-def _spans(first: int, stop: int, frames: Array, span: Array, widest: Array, usual: Array) -> None:
-    count = frames.shape[0]
+def _spans(first: int, stop: int, frames: Array, top: Array, bottom: Array, widest: Array, total: Array) -> None:
+    last = frames.shape[0] - 1
     for piece in range(first, stop):
-        lo, hi = piece * PIECE, min((piece + 1) * PIECE, span.size)
-        top, bottom = frames[0, lo:hi].copy(), frames[0, lo:hi].copy()
-        for j in range(0, count, 4):
-            y0, y1 = frames[j, lo:hi], frames[min(j + 1, count - 1), lo:hi]
-            y2, y3 = frames[min(j + 2, count - 1), lo:hi], frames[min(j + 3, count - 1), lo:hi]
-            for i in range(top.size):
-                top[i] = max(top[i], max(max(y0[i], y1[i]), max(y2[i], y3[i])))
-                bottom[i] = min(bottom[i], min(min(y0[i], y1[i]), min(y2[i], y3[i])))
-        part = span[lo:hi]
-        for i in range(part.size):
-            part[i] = np.float64(top[i]) - np.float64(bottom[i])
-        for start in range(0, part.size, RUN):
-            run = part[start : start + RUN]
-            widest[(lo + start) // RUN], usual[(lo + start) // RUN] = run.max(), run.sum() / run.size
+        lo, size = Index(piece * PIECE), Index(min(PIECE, frames.shape[1] - piece * PIECE))
+        for i in range(size):
+            top[i] = bottom[i] = frames[last, lo + i]
+        for j in range(0, last, 4):
+            k, m, n = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+            for i in range(size):
+                y0, y1, y2, y3 = frames[j, lo + i], frames[k, lo + i], frames[m, lo + i], frames[n, lo + i]
+                top[i], bottom[i] = max(top[i], y0, y1, y2, y3), min(bottom[i], y0, y1, y2, y3)
+        for i in range(size, Index(PIECE)):
+            top[i] = bottom[i] = 0
+        for run in range(PIECE // RUN):
+            greatest = summed = top[run * RUN] - top[run * RUN]
+            for i in range(Index(RUN)):
+                span = top[Index(run * RUN) + i] - bottom[Index(run * RUN) + i]
+                greatest, summed = max(greatest, span), summed + span
+            widest[piece, run], total[piece, run] = greatest, summed
 
 
-def spans(frames: Array) -> tuple[Array, Array, Array]:
-    """Return each entry's range over real `frames` (k, m); and on the host its greatest and mean in each `RUN`."""
+def spans(frames: Array) -> tuple[Array, Array]:
+    """Return on the host the greatest and the mean, in each `RUN`, of the entries' ranges over real `frames` (k, m)."""
     size = frames.shape[1]
     if on_gpu(frames):
         span = frames.max(axis=0).astype(float) - frames.min(axis=0)
         runs = np.pad(span, (0, -size % RUN), mode="edge").reshape(-1, RUN)
-        return span, host(runs.max(axis=1)), host(runs.mean(axis=1))
-    span, (widest, usual) = np.empty(size), np.empty((2, -(-size // RUN)))
-    _over_pieces(_spans, size, frames, span, widest, usual, passes=len(frames))
-    return span, widest, usual
+        return host(runs.max(axis=1)), host(runs.mean(axis=1))
+    found = np.empty((2, -(-size // PIECE), PIECE // RUN))
+
+    def fill(first: int, stop: int) -> None:
+        _spans(first, stop, frames, *np.empty((2, PIECE), frames.dtype), *found)
+
+    _over_pieces(fill, size, passes=len(frames))
+    widest, usual = found.reshape(2, -1)[:, : -(-size // RUN)]
+    usual[:-1] /= RUN
+    usual[-1] /= (size - 1) % RUN + 1
+    return widest, usual
 
 
 @kernel
-def _jumps(first: int, stop: int, y: Array, stride: int, factor: float, least: float, marks: Array) -> None:
-    part = slice(first * PIECE, stop * PIECE)
-    own, marked = y[3 * stride :][part], marks[3 * stride :][part]
-    y1, y2, y3 = y[2 * stride :][part], y[stride:][part], y[part]
-    for i in range(own.size):
-        marked[i] = abs(own[i] - 2 * y1[i] + y2[i]) - factor * abs(y1[i] - 2 * y2[i] + y3[i]) > least
+def _jumps(
+    first: int, stop: int, y0: Array, y1: Array, y2: Array, y3: Array, factor: float, least: float, marks: Array
+) -> None:
+    for i in range(Index(first * PIECE), Index(min(stop * PIECE, marks.size))):
+        marks[i] = abs(y3[i] - 2 * y2[i] + y1[i]) - factor * abs(y2[i] - 2 * y1[i] + y0[i]) > least
 
 
 def jumps(y: Array, stride: int, factor: float, least: float) -> Array:
     """Return where the bend of flat `y`, in steps of `stride`, passes `factor` times the last one by `least`."""
-    if on_gpu(y):
+    if on_gpu(y) or y.size <= _WORTH_COMPILING:
         bends = np.abs(y[2 * stride :] - 2 * y[stride:-stride] + y[: -2 * stride])
         return host(np.flatnonzero(bends[stride:] - factor * bends[:-stride] > least)) + 3 * stride
-    marks = np.zeros(y.size, bool)
-    _over_pieces(_jumps, y.size, y, stride, float(factor), float(least), marks)
-    return np.flatnonzero(marks)
+    marks = np.empty(max(y.size - 3 * stride, 0), bool)
+    _over_pieces(_jumps, marks.size, *(y[k * stride :] for k in range(4)), float(factor), float(least), marks)
+    return np.flatnonzero(marks) + 3 * stride
 
 
 @kernel
 def _relax(first: int, stop: int, state: Array, share: Array, data: Array) -> None:
-    lo, hi = first * PIECE, min(stop * PIECE, state.size)
-    z, k, y = state[lo:hi], share[lo:hi], data[lo:hi]
-    for i in range(z.size):
-        z[i] += k[i] * (y[i] - z[i])
+    for i in range(Index(first * PIECE), Index(min(stop * PIECE, state.size))):
+        state[i] += share[i] * (data[i] - state[i])
 
 
 def relax(state: Array, share: Array, data: Array) -> None:
@@ -184,10 +189,9 @@ def relax(state: Array, share: Array, data: Array) -> None:
 @kernel
 def _dot(first: int, stop: int, a: Array, b: Array, sums: Array) -> None:
     for piece in range(first, stop):
-        x, y = a[piece * PIECE : (piece + 1) * PIECE], b[piece * PIECE : (piece + 1) * PIECE]
         total = 0.0
-        for i in range(x.size):
-            total += np.float64(x[i]) * y[i]
+        for i in range(Index(piece * PIECE), Index(min((piece + 1) * PIECE, a.size))):
+            total += np.float64(a[i]) * b[i]
         sums[piece] = total
 
 
@@ -203,9 +207,8 @@ def dot(a: Array, b: Array) -> Any:
 
 @kernel
 def _combine(first: int, stop: int, target: Array, keep: float, scale: float, other: Array) -> None:
-    y, x = target[first * PIECE : stop * PIECE], other[first * PIECE : stop * PIECE]
-    for i in range(y.size):
-        y[i] = keep * y[i] + scale * x[i]
+    for i in range(Index(first * PIECE), Index(min(stop * PIECE, target.size))):
+        target[i] = keep * target[i] + scale * other[i]
 
 
 def combine(target: Array, keep: float, scale: float, other: Array) -> None:
@@ -245,24 +248,14 @@ def _kalman(
     data: Array,
     dt: float,
 ) -> None:
-    lo, hi = first * PIECE, min(stop * PIECE, mean.size)
-    m, h, a, p, j, q, y = (
-        mean[lo:hi],
-        pull[lo:hi],
-        kept[lo:hi],
-        variance[lo:hi],
-        information[lo:hi],
-        rate[lo:hi],
-        data[lo:hi],
-    )
-    for i in range(m.size):
-        spread = p[i] + q[i] * dt
-        left, innovation = 1 / (1 + spread * dt), y[i] - m[i]
-        after = a[i] * left if abs(a[i]) > 1e-100 else 0.0  # subnormal numbers are slow
-        h[i] += after * dt * innovation
-        j[i] += after * dt * a[i]
-        m[i] += spread * left * dt * innovation
-        a[i], p[i] = after, spread * left
+    for i in range(Index(first * PIECE), Index(min(stop * PIECE, mean.size))):
+        spread = variance[i] + rate[i] * dt
+        left, innovation = 1 / (1 + spread * dt), data[i] - mean[i]
+        after = kept[i] * left if abs(kept[i]) > 1e-100 else 0.0  # subnormal numbers are slow
+        pull[i] += after * dt * innovation
+        information[i] += after * dt * kept[i]
+        mean[i] += spread * left * dt * innovation
+        kept[i], variance[i] = after, spread * left
 
 
 def kalman(
@@ -281,7 +274,7 @@ def kalman(
 
 @kernel
 def _tally(cell: Array, counts: Array, coefficients: Array, power: Array) -> None:
-    for i in range(cell.size):
+    for i in range(Index(cell.size)):
         z = coefficients[i]
         power[cell[i]] += counts[i] * (z.real * z.real + z.imag * z.imag)
 
@@ -289,7 +282,8 @@ def _tally(cell: Array, counts: Array, coefficients: Array, power: Array) -> Non
 def tally(cell: Array, counts: Array, coefficients: Array) -> Array:
     """Return the sum of ``counts * |coefficients|^2`` over the modes of each cell, (256 * 256,)."""
     power = xp_of(cell).zeros(1 << 16)
-    (_gpu().tally if on_gpu(cell) else _tally)(cell, counts, coefficients, power)
+    is_plain = on_gpu(cell) or cell.size <= _WORTH_COMPILING
+    (_gpu().tally if is_plain else _tally)(cell, counts, coefficients, power)
     return power
 
 
@@ -301,24 +295,18 @@ def group(gain: Array, laplacian: Array, counts: Array) -> tuple[Array, Array]:
     """
     cell, sums = xp_of(gain).empty(gain.size, np.uint16), xp_of(gain).zeros((1 << 16, 3))
     scales = 0.937 / (float(gain.max()) or 1.0), 0.0587  # off the cell edges, where round numbers would fall
-    (_gpu().group if on_gpu(gain) else _group)(gain, laplacian, counts, scales, cell, sums)
+    is_plain = on_gpu(gain) or gain.size <= _WORTH_COMPILING
+    (_gpu().group if is_plain else _group)(gain, laplacian, counts, scales, cell, sums)
     return cell, sums
 
 
 @kernel
 def _group(gain: Array, laplacian: Array, counts: Array, scales: tuple[float, float], cell: Array, sums: Array) -> None:
-    scaled = np.empty((2, 1024))
-    bits = scaled.view(np.int64)
-    for lo in range(0, gain.size, 1024):
-        size = min(1024, gain.size - lo)
-        for i in range(size):
-            scaled[0, i] = gain[lo + i] * scales[0]
-            scaled[1, i] = laplacian[lo + i] * scales[1]
-        for i in range(size):
-            row = min(max(2 * 1023 - (bits[0, i] >> 51), 0), 255)
-            column = min(max(8 * 1023 - (bits[1, i] >> 49), 0), 255)
-            cell[lo + i] = 256 * row + column
-        for i in range(lo, lo + size):
-            sums[cell[i], 0] += counts[i]
-            sums[cell[i], 1] += counts[i] * gain[i]
-            sums[cell[i], 2] += counts[i] * laplacian[i]
+    for i in range(Index(gain.size)):
+        row: Any = 2 * 1023 - (np.float64(gain[i] * scales[0]).view(np.int64) >> 51)
+        column: Any = 8 * 1023 - (np.float64(laplacian[i] * scales[1]).view(np.int64) >> 49)
+        cell[i] = 256 * min(max(row, 0), 255) + min(max(column, 0), 255)
+    for i in range(Index(gain.size)):
+        sums[cell[i], 0] += counts[i]
+        sums[cell[i], 1] += counts[i] * gain[i]
+        sums[cell[i], 2] += counts[i] * laplacian[i]

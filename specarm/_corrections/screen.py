@@ -1,6 +1,7 @@
 """A glance at a block of frames, which costs one read of it, to let clean ones pass untouched."""
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -48,20 +49,34 @@ def _mean_range(count: int) -> float:
     return 2 * float(ndtri((max(count, 2) - 0.375) / (max(count, 2) + 0.25)))
 
 
-def _spans_from(scatter: Array, dt: Array) -> tuple[Array, Array, Array]:
-    """Return what `kernels.spans` would for Gaussian frames with this `scatter`."""
-    span, starts = np.sqrt(np.abs(scatter)), np.arange(0, scatter.size, kernels.RUN)
+def _ranges(rows: Array, entries: Array) -> Array:
+    """Return the range over the `rows` (k, m) at some `entries`."""
+    picked = rows.take(xp_of(rows).asarray(entries), axis=1)
+    return host(picked.max(axis=0).astype(float) - picked.min(axis=0))
+
+
+def _spans(rows: Array, dt: Array, scatter: Array) -> tuple[Map, Array, Array]:
+    """Return what gives the range of `rows` at some entries, and their `kernels.spans`.
+
+    Given their `scatter`, they are not read, and the ranges are those of Gaussian frames.
+    """
+    if scatter is None:
+        return partial(_ranges, rows), *kernels.spans(rows)
+    span = np.abs(scatter)
+    np.sqrt(span, out=span)
     span *= _mean_range(len(dt)) / math.sqrt(dt.sum())
-    return span, np.maximum.reduceat(span, starts), np.add.reduceat(span, starts) / np.diff(starts, append=span.size)
+    starts = np.arange(0, span.size, kernels.RUN)
+    usual = np.add.reduceat(span, starts) / np.diff(starts, append=span.size)
+    return span.take, np.maximum.reduceat(span, starts), usual
 
 
-def _has_spikes(values: Array, dt: Array, span: Array, widest: Array, usual: Array, past: Statistics) -> bool:
+def _has_spikes(values: Array, dt: Array, span: Map, widest: Array, usual: Array, past: Statistics) -> bool:
     """Say whether one frame stands out at any of the entries whose `span` over the frames is widest."""
-    parts, xp = span.size // past.mean.size, xp_of(values)
+    parts, xp = values.shape[1] // past.mean.size, xp_of(values)
     count = min(_SUSPECTS, len(usual))
     runs = np.unique([np.argpartition(-score, count - 1)[:count] for score in (widest, widest / (usual + 1e-300))])
-    near = (runs[:, None] * kernels.RUN + np.arange(kernels.RUN)).clip(max=span.size - 1)
-    entries = near[np.arange(len(runs)), (spans := host(span[xp.asarray(near)])).argmax(axis=1)]
+    near = (runs[:, None] * kernels.RUN + np.arange(kernels.RUN)).clip(max=values.shape[1] - 1)
+    entries = near[np.arange(len(runs)), (spans := span(near)).argmax(axis=1)]
     columns, k = host(values[:, xp.asarray(entries)]).astype(float), len(values)
     step = float(spans[spans > 0].min(initial=np.inf)) / k
     rows = 3 * (max(parts * past.grid[-1] // kernels.RUN, 1) if len(past.grid) > 1 else 1)  # a streak fills its run
@@ -90,11 +105,11 @@ def is_clean(block: Block, past: Statistics, instrument: Instrument, scatter: Ar
         return False
     is_few = past.count > 0 and len(values) < policy.BATCH[0] // 2
     rows = kernels.floats(np.vstack([values, past.mean]) if is_few else values)
-    span, widest, usual = kernels.spans(rows) if scatter is None else _spans_from(scatter, dt)
+    span, widest, usual = _spans(rows, dt, scatter)
     can_compare = len(values) + past.count >= policy.LEAST_TO_COMPARE
     if "outliers" in kinds and can_compare and _has_spikes(rows[: len(values)], dt, span, widest, usual, past):
         return False
-    parts = span.size // instrument.size
+    parts = rows.shape[1] // instrument.size
     window = window_at(usual[::parts], grid)
     entries = np.ravel_multi_index(np.ix_(*(np.arange(part.start, part.stop) for part in window)), grid)
     frames, at = host(values.reshape(-1, *grid)[:, *window]), xp_of(values).asarray(entries)

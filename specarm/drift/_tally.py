@@ -55,7 +55,11 @@ class Tally:
         `steps` holds their durations, or one for all. ``trail[-j]`` is the position j steps before ``turns[0]``,
         relative to it; at the start of a path it is zero.
         """
-        _accumulate(turns, steps, longest, wrapped, trail, self.grid, self.ends, self.totals)
+        unwrapped, sums = np.empty(MEMORY + len(turns)), np.zeros_like(self.totals)
+        unwrapped[:MEMORY] = trail
+        here = _accumulate(turns, steps, longest, wrapped, unwrapped, self.grid, self.ends, sums)
+        self.totals += sums
+        trail[:] = unwrapped[-MEMORY - 1 : -1] - here
 
     def merge(self, other: "Tally") -> None:
         self.grid += other.grid
@@ -65,14 +69,11 @@ class Tally:
 
 @kernel
 def _accumulate(
-    turns: Array, steps: Array, longest: float, wrapped: bool, trail: Array, grid: Array, ends: Array, totals: Array
-) -> None:
+    turns: Array, steps: Array, longest: float, wrapped: bool, unwrapped: Array, grid: Array, ends: Array, sums: Array
+) -> float:
     last = len(turns) - 1
     stride = 1 if len(steps) > 1 else 0
-    unwrapped = np.empty(MEMORY + last + 1)
-    unwrapped[:MEMORY] = trail
     unwrapped[MEMORY] = here = before = 0.0
-    sums = np.zeros(PAST_SQUARE + len(LAGS))
     for i in range(last + 1):
         h = d = 0.0
         if i < last:
@@ -80,7 +81,8 @@ def _accumulate(
             if np.isnan(d) or h > longest:
                 sums[LONG_STEPS] += h > longest
                 h = 0.0
-                unwrapped[i + 1 : i + MEMORY + 2] = here
+                for j in range(i + 1, i + MEMORY + 2):
+                    unwrapped[j] = here
         if h == 0 and before == 0:
             continue
         x = turns[i] * NODES
@@ -115,5 +117,4 @@ def _accumulate(
             sums[PAST_SQUARE + k] += w * (w * h)
         here += d
         unwrapped[np.uint64(MEMORY + i + 1)] = here
-    totals += sums
-    trail[:] = unwrapped[last : last + MEMORY] - here
+    return here
