@@ -11,7 +11,7 @@ import numpy as np
 from specarm._backend import Array, Space, host, is_distributed, is_instance, is_lazy, on_gpu
 from specarm._checks import positive
 
-_BLOCK_BYTES = 32 << 20
+_BLOCK_BYTES, _DEVICE_BYTES = 32 << 20, 2 << 30
 _MOST_FRAMES = 1024
 _NATIVE = frozenset(np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8", "c8", "c16"))
 
@@ -27,6 +27,10 @@ class Block:
     dt: Array
     first: int
     hidden: Array = None
+
+    def scaled(self, factor: float) -> "Block":
+        """Return it with durations that are `factor` times as long."""
+        return self if factor == 1 else Block(self.values, factor * self.dt, self.first, self.hidden)
 
     def part(self, start: int, stop: int) -> "Block":
         """Return some of its frames."""
@@ -106,8 +110,23 @@ class Intake:
         """Say whether `shape` is that of one frame."""
         return shape in (self.grid, (math.prod(self.grid),))
 
+    def _is_ready(self, frames: Any) -> bool:
+        """Say whether the kernels can take this array on the host as it is."""
+        is_native = type(frames) is np.ndarray and frames.dtype in _NATIVE and frames.flags.c_contiguous
+        return is_native and self.mask is None and self.space.plain
+
+    def _run(self, frames: Any) -> int:
+        """Return the frames in a block of this stack. One that needs no conversion goes to the kernels in long runs."""
+        if self._is_ready(frames):
+            return _MOST_FRAMES
+        is_native_on_gpu = on_gpu(frames) and frames.dtype in _NATIVE and self.mask is None
+        entries = _DEVICE_BYTES // frames.itemsize if is_native_on_gpu else _BLOCK_BYTES // 8
+        return min(max(entries // self.space.share, 1), _MOST_FRAMES)
+
     def _block(self, frames: Any, dt: Array, first: int) -> Block:
         """Check a stack whose shape is known to be right."""
+        if self._is_ready(frames):
+            return Block(frames.reshape(len(dt), -1), dt, first)
         frames, xp = frames.compute() if is_lazy(frames) else _with_numpy_mask(frames), self.space.xp
         frames = frames if self.space.distributed else self.space.take(frames, f"frame {first}")
         hidden = np.ma.getmaskarray(frames).reshape(len(dt), -1) if np.ma.is_masked(frames) else None
@@ -132,11 +151,11 @@ class Intake:
         return Block(values if hidden is None else np.where(hidden, dtype.type(0), values), dt, first, hidden)
 
     def _own_part(self, frames: Any) -> Any:
-        shared = self.space.distributed or is_distributed(frames)
+        shared = self.space.distributed or (type(frames) is not np.ndarray and is_distributed(frames))
         return self.space.take(frames, "the frame or stack") if shared else frames
 
     def _one(self, frame: Any, dt: Any, index: int) -> Block:
-        frame = _as_array(frame, index)
+        frame = frame if type(frame) is np.ndarray else _as_array(frame, index)
         if not self.is_frame(frame.shape):
             hint = "; pass a stack to extend()" if frame.shape[1:] == self.grid else ""
             raise ValueError(
@@ -179,10 +198,7 @@ class Intake:
             for index, frame in enumerate(frames, first):
                 yield self._one(self._own_part(frame), _take(durations, 1)[0], index)
         elif self.is_frame(shape[1:]):
-            # A stack in memory that needs no conversion goes to the kernels in long runs; any other is read in pieces.
-            ready = type(frames) is np.ndarray and frames.dtype in _NATIVE and frames.flags.c_contiguous
-            ready = ready and self.mask is None and self.space.plain
-            run = _MOST_FRAMES if ready else min(max(_BLOCK_BYTES // (8 * self.space.share), 1), _MOST_FRAMES)
+            run = self._run(frames)
             for start in range(0, shape[0], run):
                 stop = min(start + run, shape[0])
                 yield self._block(frames[start:stop], _take(durations, stop - start), first + start)

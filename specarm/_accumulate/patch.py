@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from specarm._backend import Array, scipy_for
+from specarm._backend import Array, host, on_gpu, scipy_for, xp_of
 
 _IN_A_LINE, _IN_A_BLOCK, _RUN = 4096, 2304, 32
 
@@ -24,9 +24,14 @@ def patch_of(grid: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice((n - side) // 2, (n - side) // 2 + side) for n, side in zip(grid, sides, strict=True))
 
 
+def _squared(x: Array) -> Array:
+    """Return the squared size of each entry of `x`, which is destroyed."""
+    return np.abs(x) ** 2 if x.dtype.kind == "c" else np.square(x, out=x)
+
+
 def wave_power(patches: Array, axes: int) -> Array:
     """Return the squared cosine transform over the last `axes` axes."""
-    return np.abs(scipy_for(patches, "fft").dctn(patches, axes=tuple(range(-axes, 0)), norm="ortho")) ** 2
+    return _squared(scipy_for(patches, "fft").dctn(patches, axes=tuple(range(-axes, 0)), norm="ortho"))
 
 
 def _energy(x: Array) -> float:
@@ -64,17 +69,22 @@ class Patch:
 
     @classmethod
     def of(cls, patches: Array, dt: Array) -> "Patch":
-        """Sum up patches (k, ...) of durations `dt` (k,)."""
-        shape, time = patches.shape[1:], float(dt.sum())
-        rows = patches.reshape(len(dt), -1).astype(np.result_type(patches, float))
-        mean = rows[0] + dt @ (rows - rows[0]) / time
-        centred, middle = rows - mean, float(dt @ np.arange(len(dt))) / time
-        power = dt @ wave_power(centred.reshape(patches.shape), len(shape)).reshape(rows.shape)
-        jumps = _energy(np.diff(rows, axis=0) / np.sqrt(1 / dt[1:] + 1 / dt[:-1])[:, None])
-        index = np.arange(len(dt)) - middle
-        ends, trend = rows[[0, -1]].reshape(2, *shape), ((dt * index) @ centred).reshape(shape)
-        mean, power, spread = mean.reshape(shape), power.reshape(shape), float(dt @ index**2)
-        return cls(len(dt), time, mean, power, jumps, ends, dt[[0, -1]], middle, spread, trend)
+        """Sum up patches (k, ...) of durations `dt` (k,), where they lie. The sums are on the host."""
+        xp, shape, time = xp_of(patches), patches.shape[1:], float(dt.sum())
+        middle = float(dt @ np.arange(len(dt))) / time
+        index, steps = np.arange(len(dt)) - middle, np.append(1 / (1 / dt[1:] + 1 / dt[:-1]), 0)
+        rows = patches.astype(np.result_type(patches.dtype, float)).reshape(len(dt), -1)
+        weights, ends = xp.asarray(np.array([dt, dt * index, steps])), np.stack([rows[0], rows[-1]])
+        jumps = weights[2, :-1] @ _squared(rows[1:] - rows[:-1])
+        rows -= ends[0]
+        rows -= (offset := weights[0] @ rows / time)
+        trend, power = (
+            weights[1] @ rows,
+            weights[0] @ wave_power(rows.reshape(patches.shape), len(shape)).reshape(rows.shape),
+        )
+        sums = host(np.stack([ends[0] + offset, power, trend, jumps, *ends])).reshape(-1, *shape)
+        mean, power, trend, jumps, ends = sums[0], sums[1].real, sums[2], float(sums[3].real.sum()), sums[4:]
+        return cls(len(dt), time, mean, power, jumps, ends, dt[[0, -1]], middle, float(dt @ index**2), trend)
 
     @classmethod
     def of_masked(cls, patch: Array, dt: Array) -> "Patch":
@@ -113,8 +123,11 @@ class DriftMonitor:
     def after(self, patches: Array, dt: Array) -> "DriftMonitor":
         """Return the monitor with these patches (k, ...) added."""
         if len(dt) * (1 + len(self.waiting)) < _RUN:
-            return DriftMonitor(self.settled, (*self.waiting, (patches.copy(), dt)))
-        monitor, run = DriftMonitor(self.patch()), _RUN * (_IN_A_LINE // patches[0].size)
+            return DriftMonitor(self.settled, (*self.waiting, (np.array(host(patches)), dt)))
+        if len(dt) < _RUN:  # it fills the run that waits
+            return DriftMonitor(DriftMonitor(self.settled, (*self.waiting, (host(patches), dt))).patch())
+        monitor = DriftMonitor(self.patch())
+        run = len(dt) if on_gpu(patches) else _RUN * (_IN_A_LINE // patches[0].size)
         for start in range(0, len(dt), run):  # short runs stay in the cache
             monitor = monitor.then(DriftMonitor(Patch.of(patches[start : start + run], dt[start : start + run])))
         return monitor

@@ -80,18 +80,28 @@ class Statistics:
         if self.mean.dtype.kind != "c":
             self.mean, self.scatter = self.mean.astype(complex), self.scatter.astype(complex).view(float)
 
-    def check(self, block: Block) -> None:
-        """Raise if `add` would fail on this block, and so leave the statistics spoilt."""
-        if block.values.dtype.kind in "fc":
-            with self.space.comm.agreed():
+    def check(self, block: Block) -> float:
+        """Raise if `add` would fail on this block, and so leave the statistics spoilt.
+
+        Return the sum of its squares; 0 for integers, which need no look.
+        """
+        if block.values.dtype.kind not in "fc":
+            return 0.0
+        with self.space.comm.agreed():
+            flat = block.values.ravel()
+            if not (energy := float(kernels.dot(flat, flat))) < 1e300:
                 for index, values in enumerate(block.values, block.first):
                     if not kernels.dot(values, values) < 1e300:
                         raise bad_frame(index, values, self.grid)
+        return energy
 
     def patches(self, values: Array) -> Array:
         """Return the patch of each frame, on the host. Of a scattered frame, every rank gets the same one."""
+        return host(self._patches(values))
+
+    def _patches(self, values: Array) -> Array:
         if not self.space.scattered:
-            return host(values.reshape(-1, *self.grid)[:, *patch_of(self.grid)])
+            return values.reshape(-1, *self.grid)[:, *patch_of(self.grid)]
         (middle,), held = patch_of((self.space.size,)), self.space.held
         patches = np.zeros((len(values), middle.stop - middle.start), values.dtype)
         both = np.arange(max(middle.start, held.start), min(middle.stop, held.stop))
@@ -109,7 +119,7 @@ class Statistics:
             self.mean, self._lent = self.mean.copy(), False
         if block.hidden is None and self.exposure is None:
             self._add_whole(values, block)
-            self.monitor = self.monitor and self.monitor.after(self.patches(values), block.dt)
+            self.monitor = self.monitor and self.monitor.after(self._patches(values), block.dt)
             return
         self.check(block)
         xp, parts = self.space.xp, self.scatter.size // self.mean.size

@@ -69,7 +69,7 @@ class Instrument:
         """Return it with the baseline of only a `window` of the frame."""
         return self if self.baseline is None else replace(self, baseline=self.baseline[:, *window])
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The entries of a frame."""
         return math.prod(self.grid)

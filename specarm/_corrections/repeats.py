@@ -1,6 +1,7 @@
 """The frames of one operator: a few wait to be compared with each other, and all others are running sums."""
 
 import copy
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +17,9 @@ from specarm._corrections.instrument import Instrument
 from specarm._corrections.record import Corrections, Pose, Record
 from specarm._corrections.screen import entry_variance, is_clean, were_blank
 from specarm._corrections.transients import quantum
+from specarm._corrections.waiting import Waiting
 
-_BATCH_BYTES, _WORTH_WAITING = 32 << 20, 1 << 16
+_BATCH_BYTES, _LARGE = 32 << 20, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -80,92 +82,82 @@ class Repeats:
     def __init__(self, instrument: Instrument, space: Space) -> None:
         self.instrument, self.statistics = instrument, Statistics(instrument.grid, space)
         self.record = Record.of_plain(len(instrument.grid))
-        self._dt: list[float] = []
-        self._frames: Array = None
-        self._hidden: dict[int, Array] = {}
+        self._waiting = Waiting()
 
     @property
     def count(self) -> int:
         """The number of frames taken in."""
-        return self.record.count + len(self._dt)
+        return self.record.count + len(self._waiting.dt)
 
     @property
     def time(self) -> float:
         """Their total duration."""
-        return sum(self._dt, self.record.time)
+        return sum(self._waiting.dt, self.record.time)
 
     @property
     def waiting(self) -> Block | None:
         """The frames that are not yet in `statistics`."""
-        if not self._dt:
-            return None
-        frames, hidden = self._frames[: len(self._dt)], None
-        if self._hidden:
-            hidden = np.array([self._hidden.get(j, np.zeros(frames.shape[1], bool)) for j in range(len(frames))])
-        return Block(frames, np.array(self._dt), self.record.count, hidden)
+        return self._waiting.block(self.record.count)
 
     def copy(self) -> "Repeats":
         """Return an independent copy."""
         other = copy.copy(self)
-        other.statistics, other._dt, other._hidden = self.statistics.copy(), list(self._dt), dict(self._hidden)
-        other._frames = self._frames[: len(self._dt)].copy() if self._dt else None
+        other.statistics, other._waiting = self.statistics.copy(), self._waiting.copy()
         return other
 
     def in_space(self, space: Space) -> "Repeats":
         """Return a copy whose arrays lie where the vectors of `space` do."""
-        other = self.copy()
-        other.statistics = other.statistics.in_space(space)
-        other._frames = None if other._frames is None else space.xp.asarray(other._frames)
+        other = copy.copy(self)
+        other.statistics, other._waiting = self.statistics.copy().in_space(space), self._waiting.copy(space.xp)
         return other
 
     @property
     def _corrects(self) -> bool:
         return bool(self.instrument.kinds) and self.instrument.size >= policy.LEAST_ENTRIES
 
+    @property
+    def _is_large(self) -> bool:
+        """Whether a pass over a frame on the host costs more than the calls around it."""
+        return self.instrument.size >= _LARGE and self.statistics.space.plain
+
     def _batch(self, values: Array) -> int:
-        if not self._corrects:
-            is_narrow = self.instrument.size >= _WORTH_WAITING and values.itemsize <= 4 and self.statistics.space.plain
-            return policy.BATCH[0] if is_narrow else 1  # the float64 sums are then read and written less often
-        fitting = max(_BATCH_BYTES // (values.itemsize * self.instrument.size), 1)
-        return int(np.clip(1 << fitting.bit_length() - 1, *policy.BATCH))
+        """Return how many frames like these are taken in together."""
+        least, most = policy.BATCH
+        if not self._corrects:  # narrow frames wait only so that the float64 sums are read and written less often
+            return least if self._is_large and values.itemsize <= 4 else 1
+        fitting = max(_BATCH_BYTES // (values.itemsize * self.instrument.size), least)
+        return min(1 << fitting.bit_length() - 1, most)
 
     def add(self, block: Block) -> None:
         """Take a block in, in place. If one of several frames is not finite, this raises and must be dropped."""
-        batch, done = self._batch(block.values), 0
-        if batch == 1 and not self._dt and len(block.dt) > 1:
+        batch, count = self._batch(block.values), len(block.dt)
+        if count > 1 and not self._corrects and not self._waiting.dt:
             return self._add_plain(block)
         self.statistics.check(block)
-        if self._dt and block.values.dtype != self._frames.dtype:
-            self._frames = self._frames[: len(self._dt)].astype(np.result_type(self._frames.dtype, block.values.dtype))
-        while done < len(block.dt):
-            room, left = batch - self.count % batch, len(block.dt) - done
-            if self._dt or left < room:
-                self._hold(block.part(done, done := done + min(room, left)), batch)
-                if self.count % batch == 0:
-                    self.flush()
-            elif left >= room + batch and self._took(whole := block.part(done, done + left - (left - room) % batch)):
-                done += len(whole.dt)
-            else:
-                while len(block.dt) - done >= (room := batch - self.count % batch):
-                    self._fold(block.part(done, done := done + room))
+        room = batch - self.count % batch
+        if count < room:
+            return self._hold(block, batch)
+        start, stop = room * bool(self._waiting.dt), count - (count - room) % batch
+        if start:
+            self._hold(block.part(0, start), batch)
+            self.flush()
+        edges = sorted({start, *range(room, stop + 1, batch)})
+        if not (len(edges) > 2 and self._add_if_clean(block.part(start, stop))):
+            for begin, end in itertools.pairwise(edges):
+                self._fold(block.part(begin, end))
+        if stop < count:
+            self._hold(block.part(stop, count), batch)
         return None
 
     def _hold(self, block: Block, batch: int) -> None:
-        held, total = len(self._dt), len(self._dt) + len(block.dt)
-        if self._frames is None or len(self._frames) < total or (not held and self._frames.dtype != block.values.dtype):
-            rows = total if total == self.count + len(block.dt) <= 2 else max(batch, total)
-            dtype = self._frames.dtype if held else block.values.dtype
-            self._frames, before = self.statistics.space.xp.empty((rows, block.values.shape[1]), dtype), self._frames
-            self._frames[:held] = before[:held] if held else 0
-        self._frames[held:total] = block.values
-        self._hidden |= {} if block.hidden is None else dict(enumerate(block.hidden.copy(), held))
-        self._dt += block.dt.tolist()
+        is_brief = self.count + len(block.dt) <= 2  # a stream of one or two frames needs no room for more
+        self._waiting.hold(block, 0 if is_brief else batch)
 
     def flush(self) -> None:
         """Pass on the frames that wait."""
         if block := self.waiting:
             self._fold(block)
-            self._dt, self._hidden = [], {}
+            self._waiting.clear()
 
     def _passes(self, block: Block, scatter: Array = None) -> bool:
         """Say whether the frames can be taken as they are."""
@@ -177,25 +169,25 @@ class Repeats:
             block, self.statistics, self.instrument, scatter
         )
 
-    def _took(self, block: Block) -> bool:
-        """Take several batches as they are, if they can be. Many large frames are summed first, and so read once."""
-        past = self.statistics
-        is_long = len(block.dt) >= 2 * policy.BATCH[1] and self.instrument.size >= _WORTH_WAITING
-        is_long &= bool(self.instrument.kinds) and not self.record.applied and past.space.plain and block.hidden is None
-        trial = past.copy() if is_long and block.values.dtype.kind != "c" != past.mean.dtype.kind else None
-        if trial:
-            trial.add(block)
-        if not self._passes(block, trial and (trial.scatter - past.scatter if past.count else trial.scatter)):
-            return False
-        self._add_plain(block, trial)
-        return True
+    def _add_if_clean(self, block: Block) -> bool:
+        """Take several batches as they are, if they can be. Return whether they were."""
+        past, is_long = self.statistics, len(block.dt) >= 2 * policy.BATCH[1] and self._is_large
+        is_real = "c" not in (block.values.dtype.kind, past.mean.dtype.kind)
+        if is_long and is_real and block.hidden is None and not self.record.applied:
+            summed = past.copy()  # the scatter that they add stands in for a second read of them
+            summed.add(block)
+            if is_taken := self._passes(block, summed.scatter - past.scatter if past.count else summed.scatter):
+                self.statistics = summed
+                self._record_plain(block)
+        elif is_taken := self._passes(block):
+            self._add_plain(block)
+        return is_taken
 
-    def _add_plain(self, block: Block, added: Statistics | None = None) -> None:
-        """Take frames as they are, unless the statistics with them `added` are at hand."""
-        if added:
-            self.statistics = added
-        else:
-            self.statistics.add(block)
+    def _add_plain(self, block: Block) -> None:
+        self.statistics.add(block)
+        self._record_plain(block)
+
+    def _record_plain(self, block: Block) -> None:
         axes, is_masked = len(self.instrument.grid), block.hidden is not None
         self.record = self.record.then(Record.of_plain(axes, len(block.dt), float(block.dt.sum()), is_masked))
 
@@ -244,9 +236,8 @@ class Repeats:
         ):
             return self
         other = copy.copy(self)
-        other.statistics = self.statistics.copy()
-        other.flush()
-        other._frames = None
+        other.statistics, other._waiting = self.statistics.copy(), Waiting()
+        other._fold(block)
         return other
 
     def merged(self, later: "Repeats") -> "Repeats":

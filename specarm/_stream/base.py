@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+
+import numpy as np
 
 from specarm._accumulate import Intake, Statistics
 from specarm._backend import Array, on_gpu, xp_of
@@ -35,9 +37,12 @@ class StreamFilter:
         self._intake = intake_of(model)
         self._statistics = Statistics(self._intake.grid, self._intake.space)
 
-    @contextmanager
-    def _following(self, frames: Any) -> Iterator[Any]:
+    def _following(self, frames: Any) -> AbstractContextManager[Any]:
         """Move to the GPU if the first of `frames` lies there, and back if they are refused. Give all the frames."""
+        return nullcontext(frames) if type(frames) is np.ndarray else self._following_any(frames)
+
+    @contextmanager
+    def _following_any(self, frames: Any) -> Iterator[Any]:
         first = frames[0] if isinstance(frames, list | tuple) and frames else frames
         if isinstance(frames, Iterator):
             head = list(itertools.islice(frames, 1))

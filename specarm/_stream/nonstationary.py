@@ -84,7 +84,7 @@ class NonStationaryARM(StreamFilter):
             if self._wandering:
                 repeats.statistics.check(block)
                 self._wandering.take(block)
-            repeats.add(replace(block, dt=factor * block.dt))
+            repeats.add(block.scaled(factor))
             self._groups = groups.with_frames(index, repeats, 1, factor, factor * float(block.dt[0]))
 
     def extend(
@@ -114,7 +114,7 @@ class NonStationaryARM(StreamFilter):
             else:
                 repeats = before.copy()
                 for block in intake.blocks(frames, dt, self.count):
-                    repeats.add(replace(block, dt=factor * block.dt))
+                    repeats.add(block.scaled(factor))
                     if wandering:
                         wandering.take(block)
             self._wandering = wandering
