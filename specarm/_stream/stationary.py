@@ -1,20 +1,23 @@
 """The stationary ARM, and what it shares with any filter whose gain never changes."""
 
 import copy
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from specarm import _policy as policy
 from specarm._accumulate import Block, pooled_level
 from specarm._accumulate.frame_checks import FrameChecks
-from specarm._backend import Array
+from specarm._backend import Array, on_gpu
 from specarm._checks import one_of, positive
 from specarm._learning import Choice, WeightedPosterior, at_alpha, by_rule, rule_name
 from specarm._least_squares import LeastSquares
 from specarm._model import Model
 from specarm._results.estimate import Estimate
+from specarm._solvers import ModalSolver
 from specarm._stream.base import StreamFilter
 from specarm._stream.history import STEPS, History
 from specarm._stream.pair_history import PairHistory
@@ -77,15 +80,27 @@ class FixedGainFilter(StreamFilter):
         """Raise unless a step of this length can be taken."""
         raise NotImplementedError
 
-    def _advance(self, y: Array, dt: float) -> None:
-        """Step every track. If this raises, the estimate is unchanged."""
+    def _stays_single(self, y: Array, dt: float, energy: float) -> bool:
+        """Say whether a frame on a GPU, with this sum of squares, is so noisy that its own precision will do."""
+        solver = self._tracks[0].solver
+        if not (on_gpu(y) and y.dtype == (np.complex64 if solver.whitening.is_complex else np.float32)):
+            return False
+        if not (isinstance(solver, ModalSolver) and solver.whitening.plain and self._level):
+            return False
+        rms, noise = math.sqrt(energy / y.size), self._level / math.sqrt(dt)
+        return 1e-15 < rms < min(policy.SINGLE_STEP * noise, 1e15)
+
+    def _advance(self, y: Array, dt: float, energy: float = 0.0) -> None:
+        """Step every track by a frame with this sum of squares. If this raises, the estimate is unchanged."""
         self._require_stable(dt)
         is_complex = y.dtype.kind == "c" or self._statistics.mean.dtype.kind == "c" or self.model.is_complex
         if not self._tracks:
             self._start(is_complex, [[self.model.prior_mean]] * len(self.alphas))
         elif is_complex != self._tracks[0].solver.whitening.is_complex:
             self._start(is_complex, [each.vectors() for each in self._tracks])
-        prepared = self._tracks[0].prepare(y.astype(complex if is_complex else float, copy=False))
+        if not self._stays_single(y, dt, energy):
+            y = y.astype(complex if is_complex else float, copy=False)
+        prepared = self._tracks[0].prepare(y)
         self._tracks = [each.step(prepared, dt) for each in self._tracks]
         self._history = self._history.after(dt)
 
@@ -96,15 +111,15 @@ class FixedGainFilter(StreamFilter):
                 f"frame {block.first} is masked, but a fixed gain needs the same entries in every frame: use "
                 "Model(mask=...), or NonStationaryARM"
             )
-        self._statistics.check(block)
+        energy = self._statistics.check(block)
         if self._level is None and self.count == 1:
             both = self._statistics.copy()
             both.add(block)
             started = self._caught_up(pooled_level(both, self.model.mask))
-            started._advance(block.values[0], float(block.dt[0]))
+            started._advance(block.values[0], float(block.dt[0]), energy)
             vars(self).update(vars(started))
         elif self._level is not None:
-            self._advance(block.values[0], float(block.dt[0]))
+            self._advance(block.values[0], float(block.dt[0]), energy)
         self._statistics.add(block)
 
     def _caught_up(self, level: float | None) -> "FixedGainFilter":

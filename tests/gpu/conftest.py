@@ -1,9 +1,8 @@
 import importlib.util
-import sys
 
 import pylops  # noqa: F401 (it must look for CuPy before the stand-in is there)
 import pytest
-import stand_in_cupy
+import stand_in_kernels
 
 INSTALLED = importlib.util.find_spec("cupy") is not None
 
@@ -12,9 +11,7 @@ INSTALLED = importlib.util.find_spec("cupy") is not None
 def stand_in(monkeypatch):
     if INSTALLED:
         pytest.skip("CuPy itself is installed")
-    for name, module in stand_in_cupy.MODULES.items():
-        monkeypatch.setitem(sys.modules, name, module)
-    return sys.modules["cupy"]
+    return stand_in_kernels.install(monkeypatch)
 
 
 @pytest.fixture

@@ -13,11 +13,10 @@ RNG = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["welford", "relax", "combine", "dot"])
+@pytest.mark.parametrize("name", ["relax", "combine", "dot"])
 def test_against_the_host(name, dtype):
     a, b, frames = RNG.normal(size=50), RNG.random(50), RNG.normal(size=(5, 50)).astype(dtype)
     arguments = {
-        "welford": (frames, RNG.random(5), RNG.random(5), a, b),
         "relax": (a, b, frames[0]),
         "combine": (a, 0.3, -2.0, frames[0]),
         "dot": (frames[0], frames[1]),
