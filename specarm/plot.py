@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from specarm._backend import Array
+from specarm._backend import Array, host
 from specarm._benchmark import STAGES, Benchmark, with_unit
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def estimate(
     names = [show] if isinstance(show, str) else list(show or ("mean", "std", "residual")[: 5 - ndim])
     if unknown := [name for name in names if name not in _COLOURS]:
         raise ValueError(f"show takes {', '.join(_COLOURS)}; got {unknown[0]!r}")
-    maps = [(name, est.std() if name == "std" else getattr(est, name)) for name in names]
+    maps = [(name, host(est.std() if name == "std" else getattr(est, name))) for name in names]
     if ndim == 2:
         panels = _panels(ax, 1, len(maps))[0]
         for panel, (name, values) in zip(panels, maps, strict=True):
@@ -132,15 +132,15 @@ def estimate(
 def _curve(est: "Estimate", ax: Any, x: Array, level: float | None, truth: Array) -> Any:
     if truth is not None and np.shape(truth) != x.shape:
         raise ValueError(f"truth must have the estimate's shape {x.shape}; got {np.shape(truth)}")
-    ends = None if level is None else [_parts(end) for end in est.interval(level)]
+    ends = None if level is None else [_parts(host(end)) for end in est.interval(level)]
     ax = _axes(ax)
-    for part, values in _parts(est.mean).items():
+    for part, values in _parts(host(est.mean)).items():
         (line,) = ax.plot(x, values, label=f"mean{part}")
         if ends and level:
             style = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
             ax.fill_between(x, ends[0][part], ends[1][part], label=f"{100 * level:g}% band{part}", **style)
     if truth is not None:
-        for part, values in _parts(np.asarray(truth)).items():
+        for part, values in _parts(np.asarray(host(truth))).items():
             ax.plot(x, values, "k:" if "imaginary" in part else "k--", linewidth=1, label=f"truth{part}")
     ax.set_title("estimate")
     ax.legend(frameon=False)
@@ -183,8 +183,9 @@ def fit(est: "Estimate", ax: Any = None, *, x: Array = None) -> Any:
     """Draw the mean frame, flattened, with the frame that the estimate predicts. `x` gives each entry's coordinate."""
     x = _abscissa(x, est.data.size)
     ax = _axes(ax)
-    predicted = _parts(np.ravel(est.predicted).astype(np.result_type(est.data, est.predicted)))
-    for (part, values), shade in zip(_parts(np.ma.ravel(est.data)).items(), ("0.5", "0.75"), strict=False):
+    data, predicted = host(est.data), host(est.predicted)
+    predicted = _parts(np.ravel(predicted).astype(np.result_type(data, predicted)))
+    for (part, values), shade in zip(_parts(np.ma.ravel(data)).items(), ("0.5", "0.75"), strict=False):
         ax.plot(x, values, ".", color=shade, markersize=3, label=f"mean frame{part}", rasterized=x.size > _MOST_POINTS)
         ax.plot(x, predicted[part], label=f"predicted{part}")
     ax.set_title("fit to the data")

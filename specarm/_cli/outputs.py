@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import specarm
+from specarm._backend import host
 from specarm._cli.picture import picture
 from specarm._cli.report import rms
 from specarm._files.grid import Grid
@@ -18,7 +19,7 @@ def result_of(estimates: list[specarm.Estimate], first: Grid, options: Namespace
     """Gather the channels on the grid of the `first` frame."""
 
     def gathered(values: list[Any]) -> Any:
-        return np.reshape(values, first.channels + np.shape(values[0]))[()]
+        return np.reshape(list(map(host, values)), first.channels + np.shape(values[0]))[()]
 
     maps = {"mean": gathered([est.mean for est in estimates])}
     if not options.no_std:

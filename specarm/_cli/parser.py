@@ -203,6 +203,7 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
         help="default: tikhonov",
     )
     add("--engine", choices=["auto", "spectral", "matrix-free", "direct"], default="auto", help="default: auto")
+    add("--device", choices=["cpu", "gpu"], default="cpu", help="where to compute; gpu needs CuPy (default: cpu)")
     add("--rtol", type=positive, default=1e-6, help="tolerance of iterative solves (default: 1e-6)")
     add("--maxiter", type=count, metavar="N", help="most steps of an iterative solve")
     add("--real", action="store_true", help="the unknown is real, though the frames are complex")

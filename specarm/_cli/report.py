@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 import specarm
+from specarm._backend import host
 from specarm._cli.console import Summary, counted
 from specarm._files.stored import grid
 
 
 def rms(values: Any) -> float:
     """Return the root mean square of the finite values."""
-    values = np.atleast_1d(values)
+    values = np.atleast_1d(host(values))
     return math.sqrt(np.mean(np.abs(values[np.isfinite(values)]) ** 2))
 
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 import specarm
+from specarm._backend import host
 from specarm._cli.channels import Channels, stored_first_frame
 from specarm._cli.console import counted
+from specarm._cli.device import HOST_ONLY, require_gpu, without_mask
 from specarm._cli.instrument import Instrument
 from specarm._cli.maps import dark_level, require_same_detector
 from specarm._cli.outputs import draw, result_of
@@ -40,6 +42,8 @@ class _Solve(Runner):
 
     def __init__(self, options: Namespace) -> None:
         super().__init__(options)
+        if options.device == "gpu":
+            require_gpu()
         self._instrument = Instrument(options, self.notes)
         self._dark: Any = None
         self._dark_grid: Grid | None = None
@@ -73,8 +77,12 @@ class _Solve(Runner):
             note = f"Each of the {len(models)} channels of the {described(stack.view)} is an unknown of its own."
             self.notes[f"{note} If they are repeats or depth, name the axes with --layout."] = None
         if resume:
-            return Channels.load(options.state, models, first, noise)
-        return Channels([specarm.NonStationaryARM(model) for model in models], first, noise)
+            channels = Channels.load(options.state, models, first, noise)
+        else:
+            channels = Channels([specarm.NonStationaryARM(model) for model in models], first, noise)
+        for arm in channels.filters if options.device == "gpu" else ():
+            arm._move_to_gpu()
+        return channels
 
     def _declared_noise(self, stack: Stack, start: int, stop: int) -> np.ndarray | None:
         """Return the noise that the file declares, (frames, channels, *space), with NaN where it is of no use."""
@@ -202,7 +210,9 @@ class _Solve(Runner):
         return hidden if hidden.any() else None, std
 
     def _masks(self) -> np.ndarray:
-        return np.array([arm.model.mask for arm in self.estimator.filters]).reshape(-1, *self.estimator.grid.space)
+        return np.array([host(arm.model.mask) for arm in self.estimator.filters]).reshape(
+            -1, *self.estimator.grid.space
+        )
 
     def _note_blanks(self, piece: np.ndarray) -> None:
         flat = piece.reshape(len(piece), -1)
@@ -219,6 +229,8 @@ class _Solve(Runner):
         seen = np.arange(len(frames))
         if np.ma.is_masked(frames):
             seen = seen[~np.ma.getmaskarray(frames).reshape(len(frames), -1).all(axis=1)]
+            if self.options.device == "gpu":
+                frames = without_mask(frames, seen, arm.model.mask)
         if std is None and not fraction.any() and not numbers.any():
             arm.extend(frames if len(seen) == len(frames) else frames[seen], dt=durations[seen])
             return
@@ -230,8 +242,12 @@ class _Solve(Runner):
                     kernel = psfs.kernel(number, channel, self.estimator.grid).shifted(fraction)
                     operators[number] = self._instrument.blur(kernel, frames.shape[1:])
                 own["operator"] = operators[number]
-            if std is not None and not np.array_equal(noise := _at_unit_time(std[index], dt), arm.model.noise_std):
+            if std is not None and not np.array_equal(
+                noise := _at_unit_time(std[index], dt), host(arm.model.noise_std)
+            ):
                 own["noise_std"] = noise
+            if own and self.options.device == "gpu":
+                raise ValueError(HOST_ONLY.format("a PSF, a shift or a noise of their own"))
             arm.update(frames[index], dt, **own)
 
     def publish(self) -> Outcome:
