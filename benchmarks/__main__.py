@@ -12,7 +12,7 @@ from benchmarks.harness import fresh
 from benchmarks.page import PAGE, measure, split
 
 SUITE = ("speed", "matrix_free", "error_bars", "engines", "scaling", "accuracy", "flaws", "forecasts")
-SUITE += ("frames", "wandering", "drift", "monte_carlo", "files", "mpi")
+SUITE += ("frames", "wandering", "drift", "monte_carlo", "files", "calls", "mpi")
 ON_REQUEST = ("gpu",)
 
 

@@ -94,9 +94,10 @@ def fft_pair():
     return lambda: scipy.fft.irfftn(scipy.fft.rfftn(x, workers=workers), workers=workers)
 
 
-def intake(stacked):
+def intake(stacked, corrections="auto"):
     frames = np.random.default_rng(0).integers(900, 1100, (256, SIDE, SIDE), dtype=np.uint16)
-    model = specarm.Model(specarm.Convolution(gaussian(), (SIDE, SIDE), "periodic"))
+    blur = specarm.Convolution(gaussian(), (SIDE, SIDE), "periodic")
+    model = specarm.Model(blur, prior=priors.Smoothness(), corrections=corrections)
 
     def stack():
         stream = specarm.NonStationaryARM(model)
@@ -123,10 +124,15 @@ def intake(stacked):
     def read():
         return "one read", lambda: frames.view(np.uint64).max(), 1, 2
 
+    work = (
+        "take in 256 frames of 1024² uint16"
+        + ", a call for each" * (not stacked)
+        + ", `corrections=()`" * (not corrections)
+    )
     if not stacked:
-        return Job("the same, one frame a call", singly, "NumPy Welford", welford, 10, lambda: agreement(singly))
+        return Job(work, singly, "NumPy Welford", welford, 10, lambda: agreement(singly))
     peer = "NumPy mean + var", lambda: (frames.mean(axis=0), frames.var(axis=0))
-    return Job("take in 256 frames of 1024² uint16", stack, *peer, 10, lambda: agreement(stack), read)
+    return Job(work, stack, *peer, 10 if corrections else 20, lambda: agreement(stack), read)
 
 
 def deconvolution(boundary):
@@ -140,7 +146,7 @@ def deconvolution(boundary):
     y = noise + scipy.signal.fftconvolve(np.pad(truth, 190, "wrap") if periodic else scene, psf, "same")[part]
 
     def ours():
-        return specarm.solve(specarm.Convolution(psf, y.shape, boundary), y).mean
+        return specarm.solve(specarm.Convolution(psf, y.shape, boundary), y, prior=priors.Smoothness()).mean
 
     def peer():
         return unsupervised_wiener(y, psf, clip=False, rng=0)[0]
@@ -156,7 +162,7 @@ def deconvolution(boundary):
         ours,
         "unsupervised_wiener",
         peer,
-        25 if periodic else 2,
+        40 if periodic else 6,
         lambda: f"error {distance(ours(), truth):.4f}, peer's {distance(peer(), truth):.4f}",
         limit,
     )
@@ -233,7 +239,7 @@ def kalman():
         peer,
         50,
         lambda: f"within {distance(ours(), peer()):.0e}",
-        lambda: ("SVD", lambda: scipy.linalg.svd(A), 1, 1.3),
+        lambda: ("SVD", lambda: scipy.linalg.svd(A), 1, 1.2),
     )
 
 
@@ -254,7 +260,7 @@ def dense_automatic():
     def note():
         return f"error {problem.error(ours()):.4f}, peer's {problem.error(peer()):.4f}"
 
-    return Job("dense n = 1024, fixed smoothness, automatic alpha", ours, "PyTikhonov", peer, 1.5, note)
+    return Job("dense n = 1024, fixed smoothness, automatic alpha", ours, "PyTikhonov", peer, 3, note)
 
 
 def scans():
@@ -268,7 +274,10 @@ def scans():
     )
 
     def read_outs():
-        stream, times = specarm.NonStationaryARM(specarm.Model(A, baseline=np.vander(t, 2))), []
+        stream, times = (
+            specarm.NonStationaryARM(specarm.Model(A, prior=priors.Smoothness(), baseline=np.vander(t, 2))),
+            [],
+        )
         for frame in frames:
             stream.update(frame)
             times.append(once(stream.estimate)[0])
@@ -290,7 +299,9 @@ def importing():
 
 JOBS = {
     "stack": partial(intake, stacked=True),
+    "stack-uncorrected": partial(intake, stacked=True, corrections=()),
     "frames": partial(intake, stacked=False),
+    "frames-uncorrected": partial(intake, stacked=False, corrections=()),
     "periodic": partial(deconvolution, "periodic"),
     "unknown": partial(deconvolution, "unknown"),
     "stationary": stationary_step,
