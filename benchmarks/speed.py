@@ -2,16 +2,15 @@
 
 Where the time goes in the rows that are short of a target:
 
-- A stack: each entry is widened to float64 for a running mean and variance, so arithmetic and not memory sets the pace.
-  A quarter is looking for flaws.
-- One frame a call: half is looking for flaws, 16 frames at a time. The rest is the copy that lets the caller reuse its
-  buffer, and folding such copies into 16 MB of statistics.
+- A stack: widening each entry to float64 takes twice as long as reading it, and the sums add little to that.
+- A call for each frame: the copy that lets the caller reuse its buffer is a fifth, and folding such copies into 16 MB
+  of statistics a third. Looking for flaws, 16 frames at a time, is most of the rest, and much of it uses one thread.
 - Periodic deconvolution: a third is looking for impossible entries. Of the rest, three transforms take a third,
   grouping the modes and fitting the prior a quarter, and the prior's fractional power a tenth.
 - Unknown boundary: the periodic grid is larger than the frame, and its transforms take over half. The strips'
   preconditioner takes a fifth, and set-up is counted too.
 - Stationary step: besides the transform, there is a pass each for the check for NaN, the statistics and the step.
-- filterpy: four fifths is LAPACK's SVD. An eigendecomposition of A* A is quicker, but loses small singular values.
+- filterpy: three fifths is the SVD, and most of the rest two products with its factors for each read-out.
 """
 
 import compileall

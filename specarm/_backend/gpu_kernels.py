@@ -1,7 +1,7 @@
 """The GPU's forms of `specarm._backend.kernels`, with the same arguments.
 
-CuPy fuses the element-wise ones, and those that also sum are written in CUDA C. Small arrays on the host use the
-others too, which spares compiling a kernel.
+CuPy fuses the element-wise ones, and those that also sum are written in CUDA C. `group` also serves on the host,
+until its kernel is worth compiling.
 """
 
 import functools

@@ -38,3 +38,18 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             return compiled(*args)
 
     return call
+
+
+class Deferred:
+    """Puts off compiling a kernel while its NumPy form has done less than so many `entries` in this process.
+
+    A first solve then does not wait for a kernel that it calls only once or twice. No result may show which form ran.
+    """
+
+    def __init__(self, entries: int) -> None:
+        self._left, self._least = entries, entries >> 9
+
+    def is_due(self, entries: int) -> bool:
+        """Count a call on so many `entries`, and say whether the kernel should take it."""
+        self._left -= max(entries, self._least)
+        return self._left < 0

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from specarm._backend.arrays import Array, host, on_gpu, xp_of
-from specarm._backend.jit import Index, kernel
+from specarm._backend.jit import Deferred, Index, kernel
 from specarm._backend.threads import spread
 
 PIECE = 1 << 14
@@ -15,8 +15,7 @@ RUN = 32
 """Neighbouring entries that `spans` sums up together."""
 
 _WORTH_THREADS = 1 << 18
-_WORTH_COMPILING = 1 << 13
-"""Entries up to which NumPy is about as quick as a kernel."""
+_SPANS, _JUMPS, _GROUP = Deferred(1 << 27), Deferred(1 << 23), Deferred(1 << 22)
 
 
 def floats(x: Array) -> Array:
@@ -128,27 +127,27 @@ def _spans(first: int, stop: int, frames: Array, top: Array, bottom: Array, wide
         for i in range(size, Index(PIECE)):
             top[i] = bottom[i] = 0
         for run in range(PIECE // RUN):
-            greatest = summed = top[run * RUN] - top[run * RUN]
+            greatest = summed = 0.0
             for i in range(Index(RUN)):
-                span = top[Index(run * RUN) + i] - bottom[Index(run * RUN) + i]
+                span = np.float64(top[Index(run * RUN) + i]) - bottom[Index(run * RUN) + i]
                 greatest, summed = max(greatest, span), summed + span
             widest[piece, run], total[piece, run] = greatest, summed
 
 
 def spans(frames: Array) -> tuple[Array, Array]:
     """Return on the host the greatest and the mean, in each `RUN`, of the entries' ranges over real `frames` (k, m)."""
-    size = frames.shape[1]
-    if on_gpu(frames):
-        span = frames.max(axis=0).astype(float) - frames.min(axis=0)
-        runs = np.pad(span, (0, -size % RUN), mode="edge").reshape(-1, RUN)
-        return host(runs.max(axis=1)), host(runs.mean(axis=1))
-    found = np.empty((2, -(-size // PIECE), PIECE // RUN))
+    size, runs = frames.shape[1], -(-frames.shape[1] // RUN)
+    if on_gpu(frames) or not _SPANS.is_due(frames.size):
+        span = np.pad(frames.max(axis=0).astype(float) - frames.min(axis=0), (0, -size % RUN)).reshape(-1, RUN)
+        widest, usual = host(np.stack([span.max(axis=1), span.sum(axis=1)]))
+    else:
+        found = np.empty((2, -(-size // PIECE), PIECE // RUN))
 
-    def fill(first: int, stop: int) -> None:
-        _spans(first, stop, frames, *np.empty((2, PIECE), frames.dtype), *found)
+        def fill(first: int, stop: int) -> None:
+            _spans(first, stop, frames, *np.empty((2, PIECE), frames.dtype), *found)
 
-    _over_pieces(fill, size, passes=len(frames))
-    widest, usual = found.reshape(2, -1)[:, : -(-size // RUN)]
+        _over_pieces(fill, size, passes=len(frames))
+        widest, usual = found.reshape(2, -1)[:, :runs]
     usual[:-1] /= RUN
     usual[-1] /= (size - 1) % RUN + 1
     return widest, usual
@@ -164,7 +163,7 @@ def _jumps(
 
 def jumps(y: Array, stride: int, factor: float, least: float) -> Array:
     """Return where the bend of flat `y`, in steps of `stride`, passes `factor` times the last one by `least`."""
-    if on_gpu(y) or y.size <= _WORTH_COMPILING:
+    if on_gpu(y) or not _JUMPS.is_due(y.size):
         bends = np.abs(y[2 * stride :] - 2 * y[stride:-stride] + y[: -2 * stride])
         return host(np.flatnonzero(bends[stride:] - factor * bends[:-stride] > least)) + 3 * stride
     marks = np.empty(max(y.size - 3 * stride, 0), bool)
@@ -282,8 +281,7 @@ def _tally(cell: Array, counts: Array, coefficients: Array, power: Array) -> Non
 def tally(cell: Array, counts: Array, coefficients: Array) -> Array:
     """Return the sum of ``counts * |coefficients|^2`` over the modes of each cell, (256 * 256,)."""
     power = xp_of(cell).zeros(1 << 16)
-    is_plain = on_gpu(cell) or cell.size <= _WORTH_COMPILING
-    (_gpu().tally if is_plain else _tally)(cell, counts, coefficients, power)
+    (_gpu().tally if on_gpu(cell) else _tally)(cell, counts, coefficients, power)
     return power
 
 
@@ -295,7 +293,7 @@ def group(gain: Array, laplacian: Array, counts: Array) -> tuple[Array, Array]:
     """
     cell, sums = xp_of(gain).empty(gain.size, np.uint16), xp_of(gain).zeros((1 << 16, 3))
     scales = 0.937 / (float(gain.max()) or 1.0), 0.0587  # off the cell edges, where round numbers would fall
-    is_plain = on_gpu(gain) or gain.size <= _WORTH_COMPILING
+    is_plain = on_gpu(gain) or not _GROUP.is_due(gain.size)
     (_gpu().group if is_plain else _group)(gain, laplacian, counts, scales, cell, sums)
     return cell, sums
 
