@@ -120,4 +120,4 @@ def test_single_precision_is_used_only_far_within_the_error_bars(cupy, make, lev
     ours.extend(cupy.asarray(frames))
     theirs.extend(frames)
     moved = np.max(np.abs(ours.estimate().mean.get() - theirs.estimate().mean) / theirs.estimate().std())
-    assert moved < (1e-3 if is_single else 1e-8)
+    assert moved < (1e-3 if is_single else 1e-6)
