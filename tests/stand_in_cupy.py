@@ -1,9 +1,10 @@
 """A stand-in for CuPy that computes on the host, so that the GPU path's logic runs without a device.
 
 As in CuPy, an array never mixes with NumPy's or converts to one unasked, and sums are arrays too. Each wait for the
-device is logged. Nothing here says how CuPy's own kernels behave.
+device, upload and launch is logged, and a failed factorisation raises only on request. Nothing here says how CuPy's own kernels behave.
 """
 
+import contextlib
 import functools
 import operator
 from types import ModuleType
@@ -15,7 +16,68 @@ import scipy.ndimage
 import scipy.sparse
 
 downloads = []
-"""The number of entries in each copy to the host."""
+"""The number of entries in each copy to the host. Each is a wait for the device."""
+
+uploads = []
+"""The number of entries in each copy to the device."""
+
+launches = []
+"""The name of each call that computes, and the bytes of its greatest array. One call may be several kernels in CuPy."""
+
+_state = {"fusing": False, "linalg": "ignore"}
+_VIEWS = {"__getitem__", "reshape", "ravel", "view", "moveaxis", "astype", "ascontiguousarray", "conj", "attrgetter"}
+_FREE = {"empty", "empty_like", "ndim", "shape", "broadcast_to", "ix_", "diagonal", "result_type", "can_cast"}
+
+
+def _bytes(thing):
+    if isinstance(thing, list | tuple):
+        return max(map(_bytes, thing), default=0)
+    return thing.nbytes if isinstance(thing, np.ndarray | np.generic) else 0
+
+
+def _log(name, args, result):
+    is_view = name in _VIEWS and (not isinstance(result, np.ndarray) or np.may_share_memory(result, args[0]))
+    if name in ("flatnonzero", "nonzero", "bincount") or (
+        name == "__getitem__" and getattr(args[1], "dtype", 0) == "?"
+    ):
+        downloads.append(1)  # CuPy must know the size of the result
+    if not (is_view or name in _FREE or _state["fusing"]):
+        launches.append((name, _bytes([result, *args[name in ("__getitem__", "__setitem__", "take") :]])))
+
+
+def fuse(function):
+    def call(*args):
+        launches.append((function.__name__, _bytes(_inside(args))))
+        _state["fusing"] = True
+        try:
+            return function(*args)
+        finally:
+            _state["fusing"] = False
+
+    return call
+
+
+@contextlib.contextmanager
+def errstate(*, linalg):
+    before, _state["linalg"] = _state["linalg"], linalg
+    try:
+        yield
+    finally:
+        _state["linalg"] = before
+
+
+def raises():
+    """Say whether a failed factorisation is to raise."""
+    return _state["linalg"] == "raise"
+
+
+def _cholesky(matrix):
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        if raises():
+            raise
+        return np.tril(matrix)
 
 
 def _inside(thing):
@@ -39,7 +101,9 @@ def _on_device(function):
         if {"where", "initial", "workers"} & options.keys():
             raise TypeError(f"CuPy's {function.__name__} does not take all of {list(options)}")
         with np.errstate(all="ignore"):
-            return _outside(function(*_inside(args), **{name: _inside(value) for name, value in options.items()}))
+            result = function(*(args := _inside(args)), **{name: _inside(value) for name, value in options.items()})
+        _log(getattr(function, "__name__", "attrgetter"), args, result)
+        return _outside(result)
 
     return call
 
@@ -60,6 +124,8 @@ class ndarray:
         return options["out"][0] if "out" in options else result
 
     def __array_function__(self, function, types, args, options):
+        if function is np.linalg.cholesky:
+            function = _cholesky
         if function is np.append:
             args = [asarray(each) for each in args]
         return _on_device(function)(*args, **options)
@@ -93,7 +159,9 @@ _add_members()
 
 def array(thing, dtype=None, order="K", copy=True):
     if isinstance(thing, ndarray):
-        return ndarray(np.array(thing._data, dtype, order=order, copy=copy))
+        _log("astype", [thing._data], result := np.array(thing._data, dtype, order=order, copy=copy))
+        return ndarray(result)
+    uploads.append(np.size(thing))
     return ndarray(np.array(thing, dtype, order=order))
 
 
@@ -117,6 +185,15 @@ class csr_matrix:
 
     def __matmul__(self, x):
         return ndarray(self._matrix @ _inside(x))
+
+
+class sparray:
+    """As in CuPy, sparse arrays do not derive from the class of sparse matrices."""
+
+
+class csr_array(sparray):
+    def __init__(self, matrix):
+        self.get = scipy.sparse.csr_array(matrix).copy
 
 
 class Generator:
@@ -146,13 +223,16 @@ MODULES = {
         ndarray=ndarray,
         array=array,
         asarray=asarray,
-        fuse=lambda function: function,
+        fuse=fuse,
         fft=_module("cupy.fft", np.fft),
-        linalg=_module("cupy.linalg", np.linalg),
+        linalg=_module("cupy.linalg", np.linalg, cholesky=_on_device(_cholesky)),
         random=_module("cupy.random", None, default_rng=Generator),
     ),
+    "cupyx": _module("cupyx", None, errstate=errstate),
     "cupyx.scipy.fft": _module("cupyx.scipy.fft", scipy.fft),
     "cupyx.scipy.linalg": _module("cupyx.scipy.linalg", scipy.linalg),
     "cupyx.scipy.ndimage": _module("cupyx.scipy.ndimage", scipy.ndimage),
-    "cupyx.scipy.sparse": _module("cupyx.scipy.sparse", None, csr_matrix=csr_matrix),
+    "cupyx.scipy.sparse": _module(
+        "cupyx.scipy.sparse", None, csr_matrix=csr_matrix, csr_array=csr_array, sparray=sparray
+    ),
 }

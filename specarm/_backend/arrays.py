@@ -6,6 +6,7 @@ CuPy's arrays answer NumPy's functions themselves. Only making a new array, and 
 import importlib
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,6 +62,11 @@ def frozen(x: Array) -> Array:
 def scipy_for(x: Array, name: str) -> Any:
     """Return the subpackage `name` of SciPy, or its counterpart for the GPU that `x` lies on."""
     return importlib.import_module(f"cupyx.scipy.{name}" if on_gpu(x) else f"scipy.{name}")
+
+
+def raising(x: Array) -> AbstractContextManager[Any]:
+    """Return a context in which a failed factorisation of `x` raises `LinAlgError`. By default, CuPy's does not."""
+    return importlib.import_module("cupyx").errstate(linalg="raise") if on_gpu(x) else nullcontext()
 
 
 def fft(name: str, x: Array, *args: Any, **options: Any) -> Array:

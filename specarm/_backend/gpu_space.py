@@ -8,13 +8,41 @@ import cupy
 import numpy as np
 
 from specarm._backend.arrays import Array, is_instance, on_gpu, scipy_for
+from specarm._backend.kernels import floats
+from specarm._backend.passes import fused
 from specarm._backend.space import RUN, Draw, Movable, Space
+
+_LEAST = 5e-324
+"""Steps go on unwatched after a residual has vanished, and this keeps them from dividing 0 by 0."""
+
+
+@fused
+def _descend(
+    x: Array,
+    r: Array,
+    next_x: Array,
+    next_r: Array,
+    direction: Array,
+    image: Array,
+    top: Any,
+    bottom: Array,
+    least: float,
+) -> None:
+    step = top / (bottom + least)
+    next_x[...] = x + step * direction
+    next_r[...] = r - step * image
+
+
+@fused
+def _turn(direction: Array, z: Array, top: Array, bottom: Any) -> None:
+    direction *= top / bottom
+    direction += z
 
 
 class GpuSpace(Space):
     """Sums stay on the GPU until a decision needs them."""
 
-    xp = cupy
+    xp, unwatched, short = cupy, 4, 1 << 25
 
     def whole(self, size: int) -> Space:
         return GpuSpace(size)
@@ -31,6 +59,19 @@ class GpuSpace(Space):
 
     def dots(self, *pairs: tuple[Array, Array], pending: tuple[Any, ...] = ()) -> list[float]:
         return cupy.stack([*(self._own_dot(a, b) for a, b in pairs), *pending]).get().tolist()
+
+    def descend(self, x: Array, r: Array, direction: Array, image: Array, top: Any, bottom: Any) -> tuple[Array, Array]:
+        if image.dtype != r.dtype:
+            return super().descend(x.copy(), r.copy(), direction, image, top, bottom)
+        following = cupy.empty(x.size, x.dtype), cupy.empty(r.size, r.dtype)
+        _descend(*map(floats, (x, r, *following, direction, image)), top, bottom, _LEAST)
+        return following
+
+    def turn(self, direction: Array, z: Array, top: Any, bottom: Any) -> None:
+        if on_gpu(top):
+            _turn(floats(direction), floats(z), top, bottom + _LEAST)
+        else:
+            super().turn(direction, z, top, bottom)
 
     def _random(self, rng: np.random.Generator, draw: Draw, is_complex: bool) -> Array:
         if self.size <= RUN:

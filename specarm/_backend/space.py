@@ -32,11 +32,16 @@ class Space:
         Makes such vectors.
     distributed, scattered : bool
         Whether users' vectors are pylops-mpi's, and whether other members of `comm` hold the other entries.
+    unwatched : int
+        The most steps that an iteration takes between two looks at its sums.
+    short : int
+        The length up to which starting a pass costs about as much as making it.
     """
 
     xp: Any = np
     comm = Communicator()
     distributed = scattered = False
+    unwatched, short = 1, 1 << 14
 
     def __init__(self, size: int) -> None:
         self.size, self.held = size, slice(0, size)
@@ -111,6 +116,20 @@ class Space:
         if not np.can_cast(other.dtype, target.dtype):
             raise TypeError(f"a vector of {other.dtype} cannot be added in place to one of {target.dtype}")
         kernels.combine(target, keep, scale, other.astype(target.dtype, copy=False))
+
+    def descend(self, x: Array, r: Array, direction: Array, image: Array, top: Any, bottom: Any) -> tuple[Array, Array]:
+        """Return `x` plus ``top / bottom`` times `direction`, and `r` less as much of `image`. Both may be pending.
+
+        The old vectors are overwritten, unless steps may go `unwatched`.
+        """
+        step = top / (bottom + (bottom == 0))
+        self.combine(x, 1, step, direction)
+        self.combine(r, 1, -step, image)
+        return x, r
+
+    def turn(self, direction: Array, z: Array, top: Any, bottom: Any) -> None:
+        """Set ``direction = top / bottom * direction + z`` in place. Both numbers may be pending."""
+        self.combine(direction, top / bottom, 1, z)
 
     def qr(self, columns: Array) -> tuple[Array, Array]:
         """Return orthonormal vectors Q, as columns, and a small matrix R on the host with ``Q R = columns``."""

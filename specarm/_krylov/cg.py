@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from specarm._backend import Array, Map, Space
 from specarm._errors import ConvergenceError
@@ -9,7 +12,11 @@ from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.settings import Settings
 
 Sound = Callable[[Array, Array, float, int], bool]
-_REORTHOGONALISE_BELOW = 2000
+REORTHOGONALISE_BELOW = 2000
+_BREAKDOWN = (
+    "conjugate gradients broke down: the system is not positive definite. Check that the operator returns finite "
+    "values and has the right adjoint, and that the prior's precision is positive semi-definite."
+)
 
 
 def conjugate_gradients(
@@ -25,12 +32,15 @@ def conjugate_gradients(
     scale: float | None = None,
     sharp: bool = False,
     until: Callable[[int, Array, float, Array], bool] | None = None,
+    reference: float | None = None,
+    floor: float = 0.0,
 ) -> Array:
     """Solve ``apply(x) = rhs`` for a positive definite map, to an error of about ``rtol * scale``.
 
     A small residual says little when the system is ill-conditioned, so the error is estimated by how far the last
     fifth of the steps moved. Memory is five vectors. Short vectors are also kept and reorthogonalised, which ends the
-    iteration within their length.
+    iteration within their length. Vectors keep the precision of `rhs`, and sums are in double. A GPU is waited for only
+    every few steps. It keeps their iterates and judges them in turn, so the result is the host's.
 
     Parameters
     ----------
@@ -49,13 +59,20 @@ def conjugate_gradients(
         stall before they find a direction that `apply` hardly sees, and only an error bound tells that from the end.
     until : callable, optional
         Replaces all these tests. It gets the number of steps, x, by how much the last step cut ``<e, apply(e)>`` for
-        the error e, and the residual.
+        the error e, and the residual. If it has a method ``ahead(steps)``, a GPU takes up to that many more before it
+        is called for each.
+    reference : float, optional
+        ``<rhs, precondition(rhs)>`` of the system to whose solution this one gives a correction.
+    floor : float
+        End once ``<e, apply(e)>`` is below this. It is taken for ``<r, precondition(r)>`` times the condition number
+        that the count of steps suggests.
     """
     x, r = rhs * 0, rhs.copy()
     z = precondition(r) if precondition else r
-    rz = reference = space.dot(r, z)
-    if reference == 0:
+    rz = space.dot(r, z)
+    if rz == 0:
         return x
+    reference = reference or rz
     if start is not None and (start.shape, start.dtype) == (rhs.shape, rhs.dtype):
         image = apply(start)
         best = space.dot(start, r) / (space.dot(start, image) or 1)  # so that a guess is never worse than none
@@ -63,42 +80,60 @@ def conjugate_gradients(
         space.combine(r, 1, -best, image)
         z = precondition(r) if precondition else r
         rz = space.dot(r, z)
-    kept = (KrylovBasis(space), KrylovBasis(space)) if space.size < _REORTHOGONALISE_BELOW else None
-    direction, moved = z.copy(), [0.0]
-    while rz > 1e-31 * reference:
+    kept = (KrylovBasis(space), KrylovBasis(space)) if space.size < REORTHOGONALISE_BELOW else None
+    direction, steps, moved, errors, least = z.copy(), 0, [0.0], [1.0], max(1e-31 * reference, floor)
+    while rz > least:
         if kept:
             kept[0].append(r / math.sqrt(rz))
             kept[1].append(z / math.sqrt(rz))
-        image = apply(direction)
-        curvature = space.pending_dot(direction, image)
-        step = rz / (curvature + (curvature == 0))
-        space.combine(x, 1, step, direction)
-        space.combine(r, 1, -step, image)
-        del image
-        if kept:
-            r -= kept[0].combine(kept[1].coefficients(r))
-        z = precondition(r) if precondition else r
-        previous, pairs = rz, [(r, z), (direction, direction), *([] if scale else [(x, x)])]
-        rz, squared_step, *squared_x, curvature = space.dots(*pairs, pending=(curvature,))  # the step's only wait
-        if not 0 < curvature < math.inf:
-            raise ConvergenceError(
-                "conjugate gradients broke down: the system is not positive definite. Check that the operator returns "
-                "finite values and has the right adjoint, and that the prior's precision is positive semi-definite."
-            )
-        moved.append(moved[-1] + previous / curvature * math.sqrt(squared_step))
-        size = scale or math.sqrt(squared_x[0])
-        steps = len(moved) - 1
-        if sharp:
-            error = (moved[-1] - moved[-2]) * math.sqrt(min(max(rz / previous, 0), 1)) / size
-        else:
-            window = (moved[-1] - moved[max(steps - max(2, steps // 5), 0)]) / size
-            error = max(window, math.sqrt(max(rz, 0) / reference))
-        done = error <= rtol or (enough is not None and steps >= enough and not kept)
-        done = (
-            until(steps, x, previous**2 / curvature, r) if until else done and (sound is None or sound(x, r, rz, steps))
-        )
-        if done or (kept and steps == space.size):
-            break
-        settings.check("conjugate gradients", steps, error)
-        space.combine(direction, rz / previous, 1, z)
+        ahead, states, pending, latest = 1, [], list[Any](), rz
+        if space.unwatched > 1 and not kept:
+            aim = max(rtol, errors[-1] * math.sqrt(least / rz))
+            wanted = getattr(until, "ahead", lambda _: 1)(steps) if until else _steps_left(errors, aim)
+            ahead = max(min(space.unwatched, wanted, min(settings.maxiter, enough or settings.maxiter) - steps), 1)
+        for left in reversed(range(ahead)):
+            image = apply(direction)
+            curvature = space.pending_dot(direction, image)
+            x, r = space.descend(x, r, direction, image, latest, curvature)
+            del image
+            if kept:
+                r -= kept[0].combine(kept[1].coefficients(r))
+            z = precondition(r) if precondition else r
+            pairs = [(r, z), (direction, direction), *([] if scale else [(x, x)])]
+            states.append((x, r))
+            if left:
+                pending += *(sums := [space.pending_dot(*pair) for pair in pairs]), curvature
+                space.turn(direction, z, sums[0], latest)
+                latest = sums[0]
+        numbers = space.dots(*pairs, pending=(curvature, *pending))  # the only wait for all these steps
+        rows = np.roll(np.reshape(numbers, (ahead, -1)), -1, 0).tolist() if pending else [numbers]
+        for (x, r), row in zip(states, rows, strict=True):
+            previous, (rz, squared_step, *squared_x, curvature) = rz, row
+            if not 0 < curvature < math.inf:
+                raise ConvergenceError(_BREAKDOWN)
+            moved.append(moved[-1] + previous / curvature * math.sqrt(squared_step))
+            steps, size = steps + 1, scale or math.sqrt(squared_x[0])
+            if sharp:
+                errors.append((moved[-1] - moved[-2]) * math.sqrt(min(max(rz / previous, 0), 1)) / size)
+            else:
+                window = (moved[-1] - moved[max(steps - max(2, steps // 5), 0)]) / size
+                errors.append(max(window, math.sqrt(max(rz, 0) / reference)))
+            if until:
+                done = until(steps, x, previous**2 / curvature, r)
+            else:
+                done = errors[-1] <= rtol or (enough is not None and steps >= enough and not kept)
+                done = done and (sound is None or sound(x, r, rz, steps))
+            least = max(1e-31 * reference, floor / max(steps / 5, 1) ** 2)
+            if done or rz <= least or (kept and steps == space.size):
+                return x
+            settings.check("conjugate gradients", steps, errors[-1])
+        space.turn(direction, z, rz, previous)
     return x
+
+
+def _steps_left(errors: list[float], rtol: float) -> int:
+    """Return how many more steps are needed even if the error falls twice as fast as it has lately."""
+    span = min(len(errors) - 2, 4)
+    if span < 1 or not 0 < rtol < errors[-1]:
+        return 1
+    return int(math.log(errors[-1] / rtol) * span / (2 * math.log(max(errors[-1 - span] / errors[-1], 1.01))))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array, host
+from specarm._backend import Array, double, host
 from specarm._learning.binned_spectrum import BinnedSpectrum, Hyperparameters
 from specarm._learning.evidence import Fit
 from specarm._learning.model_error import decisive, is_square
@@ -119,7 +119,7 @@ def sampled_modes(
     index = np.meshgrid(*picks, indexing="ij")
     axes = np.array([line[each.ravel()] for line, each in zip(lines, index, strict=True)])
     flat = basis.xp.asarray(np.ravel_multi_index(index, basis.spectrum).ravel())
-    gain, power = host(strength[flat]), host(squared(coefficients[flat])) / share
+    gain, power = host(strength[flat]), squared(double(host(coefficients[flat]))) / share
     return BinnedSpectrum(gain, axes.sum(axis=0), np.ones(len(gain)), power, parts, max(basis.dims), axes)
 
 

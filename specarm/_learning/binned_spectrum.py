@@ -1,7 +1,7 @@
 """Modes binned by their strength and frequency, and the hyperparameters that describe such a spectrum."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,8 @@ class BinnedSpectrum:
     """Which of the unknown's quantities each bin belongs to, (k,), if they have scales of their own."""
     is_exact: bool = False
     """Whether probes found them by solves that converged. Others can be misled into a band-pass prior."""
+    known: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What has been worked out from them, by its arguments."""
 
     def isotropic(self, point: Hyperparameters) -> "BinnedSpectrum":
         """Return the bins with all that `point` has for single axes taken into their Laplacian and strength."""
@@ -75,7 +77,9 @@ class BinnedSpectrum:
 
     def noisier(self, variance: float) -> "BinnedSpectrum":
         """Return the spectrum that further white noise of this `variance` would leave on average."""
-        return replace(self, power=self.power + variance * self.count)
+        if variance and self.known.get("added", (None,))[0] != variance:
+            self.known["added"] = variance, replace(self, power=self.power + variance * self.count)
+        return self.known["added"][1] if variance else self
 
     def signal(self, point: Hyperparameters) -> Array:
         """Return the variance that the unknown gives each bin's modes, over the noise's."""

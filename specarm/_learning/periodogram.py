@@ -8,14 +8,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array, scipy_for
+from specarm._backend import Array, double, scipy_for, single
+from specarm._backend.kernels import floats
 from specarm._learning.anisotropy import elongated, sampled_modes
 from specarm._learning.binned_spectrum import BinnedSpectrum, Binning, Hyperparameters
 from specarm._learning.evidence import Fit
 from specarm._learning.measurement import Binned, Measurement, Source
 from specarm._learning.whittle_fit import log_likelihood
-from specarm._operators import Basis, Grid, squared
-from specarm._solvers import GapFillingFamily, SharedBasisFamily, SolverFamily, WarmStart, Work
+from specarm._operators import SINGLE, Basis, Grid, squared
+from specarm._solvers import GapFillingFamily, SharedBasisFamily, SolverFamily, WarmStart, Work, fits_single
 
 
 class _ByFrequency(Source):
@@ -59,6 +60,15 @@ class Transformed(_ByFrequency):
         return squared(self.family.solver.values)
 
     def measure(self, y: Array, noise: float | None, warm: WarmStart) -> Measurement:
+        exact, peak = partial(self._measured, y, warm), 0.0
+        if self.family.suits_single:
+            with np.errstate(over="ignore"):
+                peak = _peak(rounded := single(y))
+        if not fits_single(peak, math.sqrt(float(self._strength.max())) if peak else 0):
+            return exact()
+        return replace(self._measured(rounded, warm), exact=exact, peak=peak)
+
+    def _measured(self, y: Array, warm: WarmStart) -> "_Transform":
         project, basis = self.family.project(y, warm), self.family.solver.right
         coefficients = project(None).coefficients
 
@@ -66,9 +76,33 @@ class Transformed(_ByFrequency):
             return self._binning(basis, self._strength, max(basis.dims), aspect).of(coefficients)
 
         bins, modes = binned(()), sampled_modes(basis, self._strength, coefficients, self.family.whitening.parts)
-        return _Periodogram(
+        return _Transform(
             self.family, project, bins, periodogram=bins, modes=modes, rebinned=lambda to: (binned(to.aspect), None)
         )
+
+
+def _peak(y: Array) -> float:
+    parts = floats(y)
+    return float(np.maximum(parts.max(), -parts.min()))
+
+
+@dataclass(kw_only=True)
+class _Transform(_Periodogram):
+    """If a frame with this `peak` was transformed in single precision, `exact` measures it again in double."""
+
+    exact: Callable[[], Measurement] | None = None
+    peak: float = 0.0
+
+    def refined(self, fit: Fit) -> Measurement | None:
+        """Rounding must be far below the noise in the frame, and far below the error bar in the estimate."""
+        if not (self.exact and (point := fit.candidates[0].point)):
+            return None
+        bins = self.bins
+        posterior = 1 / (bins.strength + point.eps * point.precision(bins.laplacian)).clip(1e-100)
+        growth = float(bins.power @ (bins.strength * posterior**2)) / (float(bins.power.sum()) or 1)
+        variance = point.noise * min(1.0, float(np.average(posterior, weights=bins.count)) / (growth or 1))
+        is_fine = SINGLE * self.peak < policy.SINGLE_ERROR * math.sqrt(variance)
+        return None if is_fine and fits_single(self.peak * math.sqrt(growth)) else self.exact()
 
 
 def _smeared(gain: Array, grid: Grid, frame: tuple[int, ...]) -> Array:
@@ -87,18 +121,21 @@ def _smeared(gain: Array, grid: Grid, frame: tuple[int, ...]) -> Array:
     return field.ravel()
 
 
-def _covered(variance: Array, grid: Grid, frame: tuple[int, ...]) -> Array:
+def _covered(variance: Array, grid: Grid, frame: tuple[int, ...], rounded: bool) -> Array:
     """Return the share of each mode that a finite frame determines, if the modes' data have this `variance`.
 
     Strong waves can be continued past the frame's edges and weak ones cannot, so the strong count for more. By Szego's
-    strong limit theorem, the frame is in effect longer by the log variance's cepstrum, weighted by the lag.
+    strong limit theorem, the frame is in effect longer by the log variance's cepstrum, weighted by the lag. That needs
+    few digits, so it may be `rounded` to single precision.
     """
-    basis, share = grid.basis, 1.0
-    cepstrum = basis.inverse(np.log(variance).astype(complex), overwrite=True).reshape(basis.dims)
+    basis, share, convert = grid.basis, 1.0, single if rounded else double
+    cepstrum = basis.inverse(
+        convert(np.log(variance)).astype(np.complex64 if rounded else complex), overwrite=True
+    ).reshape(basis.dims)
     for axis, (n, period) in enumerate(zip(frame, basis.dims, strict=True)):
         lag = np.abs(basis.xp.fft.fftfreq(period) * period).reshape(-1, *[1] * (len(frame) - 1 - axis))
-        share = share * ((n + basis.forward((lag * cepstrum).ravel()).real) / period).clip(0.05, 1)
-    return share
+        share = share * ((n + basis.forward((convert(lag) * cepstrum).ravel()).real) / period).clip(0.05, 1)
+    return double(share)
 
 
 class Filled(_ByFrequency):
@@ -133,7 +170,9 @@ class Filled(_ByFrequency):
         grid, frame, share = self.family.periodic.grid, self.family.operator.dimsd, None
         if grid.basis.dims != frame and min(frame) < policy.EDGES_MATTER_BELOW:
             laplacian = grid.basis.weighted_laplacian(point.aspect or self.family.prior._aspect)
-            share = _covered(point.signal(self._strength, laplacian) + 1, grid, frame)
+            share = _covered(
+                point.signal(self._strength, laplacian) + 1, grid, frame, self.family.periodic.suits_single
+            )
         bins = self._binning(grid.basis, self._seen, max(frame), point.aspect).of(coefficients, share)
         count = bins.count
         if self._specks:
@@ -152,7 +191,7 @@ class Filled(_ByFrequency):
 
     def _refilled(self, data: Work, point: Hyperparameters) -> tuple[BinnedSpectrum, BinnedSpectrum | None]:
         """Return the spectrum of the frame with its gaps filled under `point`, and some single modes."""
-        family = self.family
+        family, data.noise = self.family, min(data.noise or math.inf, point.noise)
         coefficients = family.build(point.prior(family.prior)).completed(data, point.eps, policy.FILLING_RTOL)
         if family.periodic.noise is not None:
             coefficients /= np.sqrt(family.periodic.noise)

@@ -1,6 +1,7 @@
 """Learning a smoothness prior, and the noise's colour, from bins of modes."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -29,8 +30,12 @@ class Likelihood:
         self.high = np.array([scale + 150, policy.ORDERS[-1], 2 * math.log(2), typical + 70, beta, -0.5])
         self.lift = np.eye(6)[3] * (1 + policy.NOISE_LIFT * math.sqrt(self.count.sum()))
 
+    @cached_property
+    def _rate(self) -> Array:
+        return Diffused.rate(self.lam)
+
     def admit(self, theta: Array) -> Array:
-        return np.where(self.free, np.clip(theta, self.low, self.high), self.given)
+        return np.where(self.free, np.minimum(np.maximum(theta, self.low), self.high), self.given)
 
     def modes(self, theta: Array) -> tuple[Array, Array]:
         """Return each bin's Laplacian, and the logarithm of its signal's scale."""
@@ -43,8 +48,8 @@ class Likelihood:
     def variances(self, theta: Array) -> tuple[Array, Array, Array]:
         lam, scale = self.modes(theta)
         log_lam = np.log(lam + math.exp(theta[2]))
-        signal = np.exp((scale + self.log_strength - theta[1] * log_lam).clip(-600, 600))
-        colour = Diffused(theta[4], math.exp(theta[5])).at(self.lam) if theta[4] else np.ones_like(signal)
+        signal = np.exp(np.minimum(np.maximum(scale + self.log_strength - theta[1] * log_lam, -600), 600))
+        colour = Diffused(theta[4], math.exp(theta[5])).at_rate(self._rate) if theta[4] else 1.0
         return signal, math.exp(min(max(theta[3], -650), 650)) * colour, log_lam
 
     def score(self, total: Array) -> Array:
@@ -54,7 +59,7 @@ class Likelihood:
         """Scan the signal's scale at one order; return the best score and where it is."""
         theta = self.admit(np.array([0, order, -2 * math.log(max(self.bins.extent / 16, 1)), noise_guess, 0, 0]))
         signal, noise, _ = self.variances(theta)
-        scales = np.exp(np.arange(-4.0, 100, 4)) * noise[0] / signal.max()
+        scales = np.exp(np.arange(-4.0, 100, 4)) * np.ravel(noise)[0] / signal.max()
         scores = self.score(scales[:, None] * signal + noise)
         theta[0] += math.log(scales[np.argmax(scores)])
         return float(scores.max()), theta
@@ -64,7 +69,7 @@ class Likelihood:
         if not self.free[4]:
             return left, left  # never used
         share, white = math.exp(theta[5]), left * math.exp(theta[3] + theta[5]) / noise
-        return (white - left) * Diffused.rate(self.lam), (white - share * left) / (1 - share)
+        return (white - left) * self._rate, (white - share * left) / (1 - share)
 
     def climb(self, theta: Array, steps: int) -> tuple[float, Array]:
         """Fisher scoring within the bounds, damped as by Levenberg and Marquardt.
@@ -83,10 +88,10 @@ class Likelihood:
             gradient, fisher = slopes @ (self.power / total - self.count), (slopes * self.count) @ slopes.T
             gradient += self.lift
             held = ((theta <= self.low) & (gradient < 0)) | ((theta >= self.high) & (gradient > 0))
-            moving = np.flatnonzero(self.free & ~held)
-            gradient, fisher = gradient[moving], fisher[np.ix_(moving, moving)]
+            (moving,) = (self.free & ~held).nonzero()
+            gradient, fisher = gradient[moving], fisher[moving][:, moving]
             while damping < 1e6:
-                step = np.zeros_like(theta)
+                step = np.zeros(len(theta))
                 step[moving] = np.linalg.solve(fisher + np.diag(damping * fisher.diagonal() + 1e-6), gradient)
                 trial = self.admit(theta + step / max(1.0, float(np.abs(step).max()) / 6))
                 signal, noise, log_lam = self.variances(trial)
@@ -107,6 +112,8 @@ def whittle_fit(
     bins: BinnedSpectrum, prior: Prior, noise: float | None, *, colour: int = 0, start: Hyperparameters | None = None
 ) -> Hyperparameters:
     """Return the likeliest point, keeping what `prior` and `noise` give. `colour` 1 frees beta, and 2 `white`."""
+    if start is None and (key := (prior._shape(), noise, colour)) in bins.known:
+        return bins.known[key]
     likelihood = Likelihood(bins, prior, noise, colour)
     if start is None:
         orders = (0.5, 1.5, 3.0) if likelihood.free[1] else (0.0,)
@@ -115,7 +122,8 @@ def whittle_fit(
         theta = max(starts, key=lambda pair: pair[0])[1]
     else:
         theta = parameters(start)
-    return point_at(*likelihood.climb(likelihood.admit(theta), 60), likelihood.length)
+    point = point_at(*likelihood.climb(likelihood.admit(theta), 60), likelihood.length)
+    return point if start else bins.known.setdefault(key, point)
 
 
 def point_at(score: float, theta: Array, length: float | None) -> Hyperparameters:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,16 @@ class NoiseSpectrum:
             angles = [2 * np.pi * np.fft.fftfreq(n)[:k] for n, k in zip(basis.dims, basis.spectrum, strict=True)]
         else:
             angles = [np.pi * np.arange(n) / n for n in basis.dims]
-        power = basis.xp.asarray(self._shape(angles, signed=isinstance(basis, Fourier)).ravel())
+        power = self._on(angles, isinstance(basis, Fourier), basis.xp).ravel()
         return power / np.average(power, weights=basis.counts)
 
     def _shape(self, angles: list[Array], signed: bool) -> Array:
         """Return the spectrum on the grid of these angular frequencies; even in each axis unless `signed`."""
         raise NotImplementedError
+
+    def _on(self, angles: list[Array], signed: bool, xp: Any) -> Array:
+        """Return that as an array of the module `xp`. Subclasses that can build it there define this instead."""
+        return xp.asarray(self._shape(angles, signed))
 
 
 def along_axes(matrices: list[Array], grid: Array) -> Array:
@@ -47,10 +52,14 @@ class Diffused(NoiseSpectrum):
 
     def at(self, laplacian: Array) -> Array:
         """Return the spectrum at these eigenvalues of minus the Laplacian."""
-        return self.white + (1 - self.white) * np.exp(-self.beta * self.rate(laplacian))
+        return self.at_rate(self.rate(laplacian))
 
-    def _shape(self, angles: list[Array], signed: bool) -> Array:
-        return self.at(reduce(np.add.outer, [4 * np.sin(angle / 2) ** 2 for angle in angles]))
+    def at_rate(self, rate: Array) -> Array:
+        """Return it where the `rate` has these values."""
+        return self.white + (1 - self.white) * np.exp(-self.beta * rate)
+
+    def _on(self, angles: list[Array], signed: bool, xp: Any) -> Array:
+        return self.at(reduce(np.add.outer, [xp.asarray(4 * np.sin(angle / 2) ** 2) for angle in angles]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +69,7 @@ class Banded(NoiseSpectrum):
     centres: list[Array]
     log_power: Array
 
-    def _shape(self, angles: list[Array], signed: bool) -> Array:
+    def _on(self, angles: list[Array], signed: bool, xp: Any) -> Array:
         logs = [(np.log(np.abs(a).clip(1e-12)), np.log(c)) for a, c in zip(angles, self.centres, strict=True)]
         hats = [np.array([np.interp(x, knots, unit) for unit in np.eye(len(knots))]).T for x, knots in logs]
-        return np.exp(along_axes(hats, self.log_power))
+        return np.exp(along_axes(hats, xp.asarray(self.log_power)))

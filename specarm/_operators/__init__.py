@@ -1,7 +1,17 @@
 """Linear operators that know their grids and, where one is to be had, their singular value decomposition."""
 
 from specarm._operators.adapters import as_operator, from_svd
-from specarm._operators.arrays import as_numbers, by_parts, by_rows, mismatch, squared, times, tolerance
+from specarm._operators.arrays import (
+    SINGLE,
+    as_numbers,
+    by_parts,
+    by_rows,
+    mismatch,
+    on_grid,
+    squared,
+    times,
+    tolerance,
+)
 from specarm._operators.base import MAX_DENSE, Operator, RealDomain
 from specarm._operators.bases import Basis, Columns, Cosine, Fourier, Identity, Transform
 from specarm._operators.circulant import circulant_times

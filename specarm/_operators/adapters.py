@@ -82,7 +82,7 @@ def _convert(thing: Any, check_adjoint: bool) -> Operator:
         return thing.operator._on_grids(thing.dims, thing.dimsd)
     if is_instance(thing, "scipy.sparse", "sparray") or is_instance(thing, "scipy.sparse", "spmatrix"):
         return Sparse(thing)
-    if is_instance(thing, "cupyx.scipy.sparse", "spmatrix"):
+    if is_instance(thing, "cupyx.scipy.sparse", "sparray") or is_instance(thing, "cupyx.scipy.sparse", "spmatrix"):
         return Sparse(thing.get())
     if is_instance(thing, "pylops_mpi", "MPILinearOperator") or is_instance(
         thing, "pylops_mpi", "MPIStackedLinearOperator"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend import Array, Map, Space, frozen, host, on_gpu, xp_of
+from specarm._backend import Array, Map, Space, frozen, host, is_single, on_gpu, one_pass, xp_of
 
 DOUBLE = float(np.finfo(np.float64).eps)
 SINGLE = float(np.finfo(np.float32).eps)
@@ -76,7 +76,8 @@ def by_parts(apply: Map, x: Array) -> Array:
     """Apply a real linear map that only takes real arrays to a real or complex one."""
     if x.dtype.kind != "c":
         return apply(x)
-    result = apply(xp_of(x).ascontiguousarray(x.real)).astype(np.complex128)
+    result = apply(xp_of(x).ascontiguousarray(x.real))
+    result = result.astype(np.complex64 if is_single(result) else np.complex128)
     result.imag = apply(xp_of(x).ascontiguousarray(x.imag))
     return result
 
@@ -114,9 +115,17 @@ def on_grid(x: Array, dims: tuple[int, ...]) -> Array:
     return x.reshape(*x.shape[:-1], *dims)
 
 
+@one_pass
+def _sum_of_squares(a: Array, b: Array) -> Array:
+    return a * a + b * b
+
+
 def squared(values: Array) -> Array:
     """Return |values|^2."""
+    if values.dtype.kind != "c":
+        return np.square(values)
+    if values.ndim == 1 and not on_gpu(values):
+        return _sum_of_squares(values.real, values.imag)
     result = np.square(values.real)
-    if values.dtype.kind == "c":
-        result += np.square(values.imag)
+    result += np.square(values.imag)
     return result

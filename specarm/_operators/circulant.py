@@ -43,7 +43,7 @@ def _multiplied(x: Array, transfer: Array, conjugate: bool) -> Array:
 
 def _first_axis(x: Array, transfer: Array, length: int, conjugate: bool) -> Array:
     """Filter a volume along its first axis, slab by slab, so that the padded volume never exists."""
-    result = x[:length] if length <= len(x) else np.empty((length, *x.shape[1:]), complex)
+    result = x[:length] if length <= len(x) else np.empty((length, *x.shape[1:]), x.dtype)
     rows = max(_SLAB // transfer[:, 0].size, 1)
 
     def work(first: int, stop: int) -> None:

@@ -114,11 +114,14 @@ class Convolution(Operator):
     def _transfer(self) -> Array:
         """The transfer function on `_period`, taken one axis at a time so that only the last step is full-size."""
         centred = self.boundary in ("periodic", "zero")
-        transfer = self.domain.xp.asarray(self.psf)
-        for axis in reversed(range(self.psf.ndim)):
+        transfer, is_even = self.domain.xp.asarray(self.psf), centred and self._real and self.even
+        for axis, period in reversed(list(enumerate(self._period))):
             origin = self.center[axis] if centred else self.psf.shape[axis] - 1
-            transfer = _transform_axis(transfer, axis, self._period[axis], origin, transfer.dtype.kind != "c")
-        return self.domain.xp.ascontiguousarray(transfer.real) if centred and self._real and self.even else transfer
+            transfer = _transform_axis(transfer, axis, period, origin, transfer.dtype.kind != "c")
+            if is_even:  # so is its transform, which is real
+                mirror = slice((period - 1) // 2 * (axis < self.psf.ndim - 1), 0, -1)
+                transfer = np.concatenate([transfer.real, transfer.real[along(axis, mirror)]], axis)
+        return self.domain.xp.ascontiguousarray(transfer)
 
     def _filter(self, x: Array, shape: tuple[int, ...], adjoint: bool) -> Array:
         return circulant_times(x, self._transfer, self._period, shape, self._real, adjoint)

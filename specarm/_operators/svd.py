@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend import Array, Movable, frozen, on_gpu, xp_of
+from specarm._backend import Array, Movable, frozen, host, on_gpu, raising, xp_of
 from specarm._operators.arrays import as_numbers, mismatch, random_vector, tolerance
 from specarm._operators.bases import Basis, Columns
 
@@ -108,9 +108,11 @@ def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
 
 def _lapack_svd(matrix: Array) -> tuple[Array, Array, Array]:
     try:
-        return np.linalg.svd(matrix, full_matrices=False)  # SciPy's own BLAS threads would compete with NumPy's
+        with raising(matrix):
+            return np.linalg.svd(matrix, full_matrices=False)  # SciPy's own BLAS threads would compete with NumPy's
     except np.linalg.LinAlgError:  # divide and conquer is faster, but now and then fails to converge
-        return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False, lapack_driver="gesvd")
+        factors = scipy.linalg.svd(host(matrix), full_matrices=False, check_finite=False, lapack_driver="gesvd")
+        return tuple(map(xp_of(matrix).asarray, factors))
 
 
 def gram_svd(matrix: Array, least: float = 0.0) -> tuple[Array, Array, Array]:

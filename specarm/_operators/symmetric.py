@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend import Array, Space, is_distributed, is_instance
+from specarm._backend import Array, Space, is_distributed, is_instance, raising
 from specarm._operators.adapters import as_operator
 from specarm._operators.arrays import as_numbers
 from specarm._operators.base import Operator
@@ -52,7 +52,8 @@ def eigenpairs(operator: Operator, name: str) -> tuple[Array, Array]:
     """Return the eigenvalues (n,), with rounding set to 0, and eigenvectors (n, n) of a semi-definite operator."""
     if isinstance(operator, Diagonal):
         return operator.values.real.ravel(), operator.domain.xp.eye(operator.shape[0])
-    values, vectors = np.linalg.eigh(operator.todense())
+    with raising(matrix := operator.todense()):
+        values, vectors = np.linalg.eigh(matrix)
     if values[0] < -np.sqrt(operator.precision) * values[-1]:
         raise ValueError(
             f"{name} has the negative eigenvalue {float(values[0]):.3g}; it must be positive semi-definite"

@@ -1,6 +1,7 @@
 """Operators of other libraries, known only by their products, and the probe that finds out what they are."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,15 +49,27 @@ class Wrapped(Operator):
         super().__init__(shape[1:], shape[:1], np.float64)
         self.source = source
 
-    def _call(self, method: str, x: Array, dtype: Any) -> Array:
+    def _product(self, method: str, x: Array, dtype: Any) -> Any:
+        """Call the foreign code, with a CuPy array if it takes no other.
+
+        That can change at any time: PyLops' operators move their own arrays to the GPU with their first CuPy vector.
+        """
+        product = getattr(self.source, method)
         try:
-            result = getattr(self.source, method)((sys.modules["cupy"] if self._gpu_only else xp_of(x)).array(x, dtype))
+            return product((sys.modules["cupy"] if self._gpu_only else xp_of(x)).array(x, dtype))
         except TypeError as error:
             if on_gpu(x):
                 raise TypeError(
                     "the operator does not take CuPy arrays; build it from CuPy arrays, or pass the frames' .get()"
                 ) from error
+            if "cupy" in sys.modules and not self._gpu_only:
+                with suppress(TypeError, RuntimeError):  # the second is CuPy's if there is no device
+                    result, self._gpu_only = product(sys.modules["cupy"].array(x, dtype)), True
+                    return result
             raise
+
+    def _call(self, method: str, x: Array, dtype: Any) -> Array:
+        result = self._product(method, x, dtype)
         result = xp_of(x).asarray(result if on_gpu(x) else host(result))
         size = self.shape[method[0] == "r"] * (x.size // len(x))
         if result.size != size or result.dtype.kind not in "biufc":
@@ -93,9 +106,6 @@ class Wrapped(Operator):
                 raise TypeError(_NO_ADJOINT) from error
             raise
         except TypeError as error:
-            if "cupy" in sys.modules and not self._gpu_only and x.dtype.kind != "c":  # it may hold CuPy arrays
-                self._gpu_only = True
-                return self._sample(method, x)
             if x.dtype.kind == "c":
                 raise TypeError(
                     f"the operator is complex, but its {method} fails on a complex vector; "

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array, Space, scipy_for
+from specarm._backend import Array, Space, single
+from specarm._backend.boxes import box_mean
 from specarm._operators import squared
 
 White = Callable[[Space, tuple[int, ...], bool], Array]
@@ -30,21 +31,25 @@ def stratified(index: int) -> White:
     def white(space: Space, dims: tuple[int, ...], is_complex: bool) -> Array:
         dims = (space.size,) if space.scattered else dims
         bits = [(axis, bit) for bit in range(8) for axis in reversed(range(len(dims))) if dims[axis] > 1 << bit]
-        walsh, places = np.ones(dims, np.int8), np.indices(dims, sparse=True)
+        lines, signs = [np.ones(n) for n in dims], space.signs(rng, is_complex)
         for axis, bit in (pair for k, pair in enumerate(bits) if index // 2 >> k & 1):
-            walsh *= (1 - 2 * (places[axis] >> bit & 1)).astype(np.int8)
-        return space.signs(rng, is_complex) * space.part(walsh.ravel())
+            lines[axis] *= 1 - 2 * (np.arange(dims[axis]) >> bit & 1)
+        if space.scattered:
+            return signs * space.part(lines[0])
+        grid = signs.reshape(dims)
+        for line in (line for line in np.ix_(*lines) if line.min() < 0):
+            grid *= space.xp.asarray(line)
+        return signs
 
     return white
 
 
 def blurred(field: Array, width: int, axis: int | None = None) -> Array:
     """Average over a triangle of this half `width`, along one axis or all."""
-    box, size = (
-        scipy_for(field, "ndimage").uniform_filter,
-        [width if axis in (None, a) else 1 for a in range(field.ndim)],
-    )
-    return np.maximum(box(box(field, size), size), field.min())
+    least = field.min()
+    for along in [*range(field.ndim)] * 2 if axis is None else (axis, axis):
+        field = box_mean(field, width, along)
+    return np.maximum(field, least)
 
 
 class Steps:
@@ -63,6 +68,10 @@ class Steps:
     def __call__(self, steps: int, x: Array, gain: float = 0.0, residual: Array = None) -> bool:
         self.taken = steps
         return self._ends(x, gain, residual) or steps >= self.most
+
+    def ahead(self, steps: int) -> int:
+        """Return how many more steps it will probably want."""
+        return self.most - steps
 
     def _ends(self, x: Array, gain: float, residual: Array) -> bool:
         return False
@@ -85,6 +94,9 @@ class Settled(Steps):
         super().__init__(most)
         self._energy, self._since = [0.0], 0
 
+    def ahead(self, steps: int) -> int:
+        return min(max(steps // 4, 3 - steps, 2), self.most - steps)
+
     def _ends(self, x: Array, gain: float, residual: Array) -> bool:
         steps, energy = self.taken, self._energy
         energy.append(energy[-1] + gain)
@@ -100,17 +112,21 @@ class Near(Steps):
 
     def __init__(self, most: int, whole: Array, known: float, trusting: bool = False) -> None:
         super().__init__(most, trusting)
-        local = blurred(known + squared(whole), 7)
-        self._local = local.clip(float(local.mean()) or 1)  # a single draw is small by chance in places
+        self._size = known + float((power := squared(whole)).mean())
+        local = blurred(single((known + power) / (self._size or 1)), 7)
+        self._local = local.clip(1)  # a single draw is small by chance in places
         self._whole, self.known, self._next, self.factor = whole, known, 2, 1.0
+
+    def ahead(self, steps: int) -> int:
+        return min(self._next, self.most) - steps
 
     def _ends(self, x: Array, gain: float, residual: Array) -> bool:
         if self.taken < min(self._next, self.most):
             return False
         self._next, short, known = self.taken + 1 + self.taken // 6, self.shown(x), self.known
-        error = squared(short - self._whole) / self._local
-        factor = math.sqrt((known + float(squared(self._whole).mean())) / (known + float(squared(short).mean()) or 1))
+        error = single(squared(short - self._whole) / (self._size or 1)) / self._local
+        factor = math.sqrt(self._size / (known + float(squared(short).mean()) or 1))
         average, worst, shortfall = policy.SHORT_DRAW
-        self._met = error.mean() < average and abs(factor - 1) < shortfall and blurred(error, 7).max() < worst
+        self._met = bool(abs(factor - 1) < shortfall and error.mean() < average and blurred(error, 7).max() < worst)
         self.factor = factor if self._met and not known else 1.0
         return self._met

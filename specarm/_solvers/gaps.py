@@ -6,17 +6,19 @@ along the strip, into small Toeplitz systems across it. Solving each strip exact
 Holes in the frame are as ill-conditioned as strips, and are factorised if they are small enough.
 """
 
-from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from specarm._backend import Array, fft, scipy_for
+from specarm._backend import Array, Map, double, fft, raising, scipy_for, single
 from specarm._backend.toeplitz import toeplitz_inverses
-from specarm._operators import Grid
+from specarm._operators import Grid, by_rows, on_grid
 
 _DENSE_HOLES = 4096
+_RIDGE = 1e-13
+"""Of the greatest eigenvalue. It is above the transforms' rounding, so each system is positive."""
 
 
 def _holes(masked: Array) -> Array:
@@ -27,80 +29,149 @@ def _holes(masked: Array) -> Array:
     return masked
 
 
+class _Box(NamedTuple):
+    """The entries past the frame along one `axis`, and within it along all earlier ones."""
+
+    axis: int
+    place: tuple[slice, ...]
+    shape: tuple[int, ...]
+    entries: slice
+
+    def of(self, w: Array) -> Array:
+        """Return its part of vectors in the gaps, on its own grid."""
+        return on_grid(w[..., self.entries], self.shape)
+
+
 class Gaps:
-    """The entries of `grid` outside the frame, then those where the frame's `observed` (m,) is False."""
+    """The entries of `grid` outside the frame, then those where the frame's `observed` (m,) is False.
+
+    Vectors in the gaps are in double precision, and may be stacked. Methods that take `rounded` do their own work in
+    single precision.
+    """
 
     def __init__(self, grid: Grid, observed: Array = None) -> None:
-        self.basis, shape, xp = grid.basis, grid.basis.dims, grid.basis.xp
-        outside = xp.ones(shape, bool)
-        outside[grid.frame] = False
-        self.index = margin = np.flatnonzero(outside)
-        self._strips = []
-        for axis, (part, n) in enumerate(zip(grid.frame, shape, strict=True)):
+        self.basis, self._frame, dims, size = grid.basis, grid.frame, grid.basis.dims, 0
+        self._boxes = list[_Box]()
+        for axis, (part, n) in enumerate(zip(grid.frame, dims, strict=True)):
             if part.stop < n:
-                offsets = [xp.arange(part.stop * (a == axis), k) * prod(shape[a + 1 :]) for a, k in enumerate(shape)]
-                entries = xp.ascontiguousarray(np.moveaxis(reduce(np.add.outer, offsets), axis, 0))
-                self._strips.append((axis, np.searchsorted(margin, entries)))
-        self._masked = slice(len(margin), None)
+                place = *grid.frame[:axis], slice(part.stop, n), *(slice(0, k) for k in dims[axis + 1 :])
+                shape = tuple(side.stop - side.start for side in place)
+                self._boxes.append(_Box(axis, place, shape, slice(size, size := size + prod(shape))))
+        self._masked, self.only_strips = slice(size, None), observed is None
+        self._index: Array = None
         self._holes: Array = None
         if observed is not None:
             masked = grid.embed(~observed, grid.frame)
-            self.index = np.append(margin, np.flatnonzero(masked))
-            holes = np.flatnonzero(_holes(masked.reshape(shape)).ravel()[masked])
-            self._holes = len(margin) + holes if 0 < len(holes) <= _DENSE_HOLES else None
-        self.space = grid.space.whole(len(self.index))
-        self.only_strips = observed is None
+            self._index = np.flatnonzero(masked)
+            holes = np.flatnonzero(_holes(masked.reshape(dims)).ravel()[masked])
+            self._holes = holes if 0 < len(holes) <= _DENSE_HOLES else None
+        self.space = grid.space.whole(size + (0 if observed is None else len(self._index)))
 
-    def coefficients(self, w: Array) -> Array:
-        """Return the Fourier coefficients of the grid that is `w` in the gaps and 0 elsewhere."""
-        grid = self.basis.xp.zeros(self.basis.size, w.dtype)
-        grid[self.index] = w
-        return self.basis.forward(grid)
+    def coefficients(self, w: Array, rounded: bool = False, frame: Array = None) -> Array:
+        """Return the Fourier coefficients of the grid that is `w` in the gaps, and elsewhere 0 or this flat `frame`."""
+        dtype = (np.complex64 if w.dtype.kind == "c" else np.float32) if rounded else w.dtype
+        flat = self.basis.xp.zeros((*w.shape[:-1], self.basis.size), dtype)
+        grid = on_grid(flat, self.basis.dims)
+        if frame is not None:
+            grid[self._frame] = frame.reshape([part.stop for part in self._frame])
+        for box in self._boxes:
+            grid[..., *box.place] = box.of(w)
+        if self._index is not None:
+            flat[..., self._index] = w[..., self._masked].astype(dtype, copy=False)
+        return self.basis.forward(flat)
 
     def values(self, coefficients: Array) -> Array:
         """Apply the adjoint of `coefficients`, destroying the argument."""
-        return self.basis.inverse(coefficients, overwrite=True).take(self.index)
+        flat = self.basis.inverse(coefficients, overwrite=True)
+        parts = [on_grid(flat, self.basis.dims)[..., *box.place] for box in self._boxes]
+        return self._joined(parts, None if self._index is None else flat.take(self._index, axis=-1), flat)
 
-    def _along(self, strip: Array) -> Array:
-        if strip.ndim == 1:
-            return strip
-        return fft("fftn" if strip.dtype.kind == "c" else "rfftn", strip, axes=tuple(range(1, strip.ndim)))
+    def _joined(self, boxes: list[Array], masked: Array, like: Array) -> Array:
+        parts = [box.reshape(*like.shape[:-1], -1) for box in boxes] + ([] if masked is None else [masked])
+        return double(np.concatenate(parts or [like[..., :0]], axis=-1))
 
-    def _back(self, waves: Array, like: Array) -> Array:
-        if like.ndim == 1:
-            return waves if like.dtype.kind == "c" else waves.real
-        return fft("ifftn" if like.dtype.kind == "c" else "irfftn", waves, like.shape[1:], tuple(range(1, like.ndim)))
+    def _lags(self, symbol: Array, box: _Box) -> Array:
+        """Return the first column of the system across a strip, for each wave along it: (width, waves)."""
+        field, axis, xp = symbol.reshape(self.basis.spectrum), box.axis, self.basis.xp
+        period, width = self.basis.dims[axis], box.shape[axis]
+        if field.shape[axis] < period:  # the half that is stored must be that of another axis
+            mirror = field[..., (period - 1) // 2 : 0 : -1]
+            for other, n in reversed(list(enumerate(field.shape[:-1]))):
+                kept = n // 2 + 1 if other == axis - 1 else n
+                field = field[..., :kept, :] if kept < n else field
+                mirror = mirror.take(xp.asarray(-np.arange(kept) % n), axis=other)
+            field = np.concatenate([field, mirror], axis=-1)
+        waves = fft("rfft" if 2 * width <= period else "fft", field, axis=axis)
+        lags = np.moveaxis(waves, axis, 0)[:width].reshape(width, -1).conj() / period
+        lags[0] += (ridge := _RIDGE * symbol.max())
+        return xp.ascontiguousarray(lags.real if np.abs(lags.imag).max() < ridge / 10 else lags)
 
-    def _on_holes(self, kernel: Array) -> Callable[[Array], Array]:
-        """Return the inverse of the circulant with this `kernel`, restricted to the holes."""
-        places = np.unravel_index(self.index[self._holes], kernel.shape)
+    def _on_strip(self, symbol: Array, box: _Box) -> Map:
+        """Return the inverse of the circulant, restricted to the whole strip that holds `box`, on grids like that."""
+        inverse, d = toeplitz_inverses(self._lags(symbol, box)), len(box.shape)
+        along, (forward, back) = (
+            tuple(range(1 - d, 0)),
+            ("fftn", "ifftn") if self.basis.counts is None else ("rfftn", "irfftn"),
+        )
+
+        def apply(strip: Array) -> Array:
+            strip = np.moveaxis(strip, box.axis - d, -d)
+            if not along:
+                z = inverse.apply(strip[..., None])[..., 0]
+                return z if strip.dtype.kind == "c" else z.real
+            waves = fft(forward, strip, axes=along)
+            waves = inverse.apply(waves.reshape(*waves.shape[: 1 - d], -1)).reshape(waves.shape)
+            return np.moveaxis(fft(back, waves, strip.shape[1 - d :], along, overwrite_x=True), -d, box.axis - d)
+
+        return apply
+
+    def _on_holes(self, symbol: Array) -> Map:
+        """Return the inverse of the circulant, restricted to the holes."""
+        kernel = self.basis.inverse(symbol * (self.basis.size**-0.5 + 0j), overwrite=True).reshape(self.basis.dims)
+        places = np.unravel_index(self._index[self._holes], kernel.shape)
         matrix = kernel[tuple(np.subtract.outer(place, place) for place in places)]
         diagonal = self.basis.xp.arange(len(matrix))
-        matrix[diagonal, diagonal] *= 1 + 1e-12
-        lower = np.linalg.cholesky(matrix)
+        matrix[diagonal, diagonal] = (matrix[diagonal, diagonal] + _RIDGE * symbol.max()) * (1 + 1e-12)
+        with raising(matrix):
+            lower = np.linalg.cholesky(matrix)
         solve = partial(scipy_for(kernel, "linalg").solve_triangular, lower, lower=True, check_finite=False)
-        return lambda r: solve(solve(r).conj(), trans=1).conj()
+        return partial(by_rows, lambda r: solve(solve(r).conj(), trans=1).conj())
 
-    def preconditioner(self, symbol: Array) -> Callable[[Array], Array]:
+    def _overlaps(self, box: _Box) -> list[tuple[int, tuple[slice, ...], tuple[slice, ...]]]:
+        """Return each box that reaches into the strip of `box`: its number, that part of it, and its place there."""
+
+        def but(place: tuple[slice, ...], side: slice) -> tuple[slice, ...]:
+            return *place[: box.axis], side, *place[box.axis + 1 :]
+
+        every = (slice(None),) * len(box.shape)
+        return [
+            (k, every if other is box else but(every, box.place[box.axis]), but(other.place, slice(None)))
+            for k, other in enumerate(self._boxes)
+            if other.axis <= box.axis
+        ]
+
+    def preconditioner(self, symbol: Array, rounded: bool = False) -> Map:
         """Return an approximate inverse of the circulant with this `symbol` (modes,), restricted to the gaps."""
-        kernel = self.basis.inverse(symbol.astype(complex), overwrite=True).reshape(self.basis.dims)
-        level, origin = self.basis.size**-0.5, (0,) * kernel.ndim
-        kernel[origin] += 1e-13 * symbol.max() / level  # above the transform's rounding, so each system is positive
-        centre, inverses = level * float(kernel[origin].real), []
-        for axis, entries in self._strips:
-            lags = self._along(level * np.moveaxis(kernel, axis, 0)[: len(entries)])
-            inverses.append(toeplitz_inverses(lags.reshape(len(lags), -1)))
-        on_holes = None if self._holes is None else self._on_holes(level * kernel)
+        strips = [(box, self._overlaps(box), self._on_strip(symbol, box)) for box in self._boxes]
+        on_holes = None if self._holes is None else self._on_holes(symbol)
+        centre = self.only_strips or np.average(symbol, weights=self.basis.counts) + _RIDGE * symbol.max()
 
         def apply(r: Array) -> Array:
-            z = np.zeros_like(r)
-            z[self._masked] = r[self._masked] / centre
-            if on_holes:
-                z[self._holes] = on_holes(r[self._holes])
-            for (_, entries), inverse in zip(self._strips, inverses, strict=True):
-                strip = r.take(entries)
-                waves = self._along(strip)
-                z[entries] += self._back(inverse.apply(waves.reshape(len(waves), -1)).reshape(waves.shape), strip)
-            return z
+            given, sums, masked = single(r) if rounded else r, list[Array](), None
+            for box, overlaps, solve in strips:
+                shape = (n if axis != box.axis else box.shape[axis] for axis, n in enumerate(self.basis.dims))
+                strip = self.basis.xp.empty((*r.shape[:-1], *shape), given.dtype)
+                for k, part, place in overlaps:
+                    strip[..., *place] = self._boxes[k].of(given)[..., *part]
+                strip = solve(strip)
+                for k, part, place in overlaps[:-1]:
+                    shared = sums[k][..., *part]
+                    shared += strip[..., *place]
+                sums.append(strip[..., *overlaps[-1][2]])
+            if not self.only_strips:
+                masked = r[..., self._masked] / centre
+                if on_holes:
+                    masked[..., self._holes] = on_holes(r[..., self._masked][..., self._holes])
+            return self._joined(sums, masked, r)
 
         return apply

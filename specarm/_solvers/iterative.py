@@ -36,6 +36,8 @@ class Work:
     y: Array
     warm: WarmStart
     process: Any = None
+    noise: float = 0.0
+    """The least variance of a mode that has been fitted to it, if any. Errors far below that are harmless."""
 
 
 class IterativeSolver(Solver):

@@ -82,6 +82,11 @@ class PerturbedSolver(PreconditionedSolver):
         fits = space.size <= policy.BLOCKS_UP_TO and not space.distributed
         return min(policy.BLOCK_DRAWS, 16 * 2 ** int(math.log2(policy.BLOCKS_UP_TO / space.size))) if fits else 1
 
+    @property
+    def _batch(self) -> int:
+        """How many draws are made at once if they are not in blocks, and so take as many steps as a single one."""
+        return 1
+
     def _shortest(self, eps: float, whole: Array, most: int, known: float) -> Near:
         """Repeat the first draw under each preconditioner, and return the rule that brought it near `whole` soonest."""
         best, limit = (
@@ -105,7 +110,9 @@ class PerturbedSolver(PreconditionedSolver):
             if together.is_done:  # rounding can hold a block back, where a single draw is reorthogonalised
                 rule, first, steps = together, block, together.taken or steps
         width, rest = len(first), Steps(steps, rule.trusting)
-        later = (self._draws(eps, range(done, done + width), rest) for done in itertools.count(width, width))
+        batch = max(width, self._batch)
+        ends = itertools.chain([width] * (width < batch), itertools.count(batch, batch))
+        later = (self._draws(eps, range(*pair), rest) for pair in itertools.pairwise(ends))
         draws = itertools.chain(first, itertools.chain.from_iterable(later))
         most = max(budget // (2 * steps * width), 1) * width
         variance, error = sampled_variance(draws, space, self.settings, rule.known, lambda count: count >= most)

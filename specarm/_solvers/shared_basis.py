@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from specarm._backend import Array, xp_of
+from specarm._backend import Array, double, is_single, one_pass, xp_of
 from specarm._krylov import Settings
 from specarm._least_squares import Whitening
-from specarm._operators import SVD, Columns, Identity, squared, without_rounding
+from specarm._operators import SVD, Columns, Identity, Transform, squared, without_rounding
 from specarm._solvers.contract import Objective, SolverFamily, WarmStart
 from specarm._solvers.modal import ModalSolver, Projection, onto
+from specarm._solvers.precision import suits_single
+from specarm.filters import Filter
 from specarm.priors import Prior
 
 
@@ -20,6 +22,16 @@ def shares_basis(svd: SVD, whitening: Whitening, prior: Prior) -> bool:
     if whitening.diagonal_in(svd.left) is None or (whitening.is_complex and svd.right.counts is not None):
         return False
     return prior._is_diagonal(svd.right, whitening.operator, whitening.is_complex)
+
+
+@one_pass
+def _filtered(data: Array, adjoint: Array, strength: Array, precision: Array, eps: float) -> Array:
+    return 1 / (eps * precision + strength) * adjoint * data
+
+
+@one_pass
+def _filtered_by_real(data: Array, values: Array, precision: Array, eps: float) -> Array:
+    return values / (eps * precision + values * values) * data
 
 
 class SharedBasisSolver(ModalSolver):
@@ -53,6 +65,15 @@ class SharedBasisSolver(ModalSolver):
 
     def project(self, y: Array, warm: WarmStart) -> Projection:
         return Projection(self.coefficients(y)) if self.left.complete else onto(self.left, Projection(self._prepare(y)))
+
+    def mean(self, data: Projection, eps: float, method: Filter) -> Array:
+        """Return the estimate in double precision. The transform has the precision of the coefficients."""
+        if not (method.is_tikhonov and self.prior._on_grid and self.precision.all()):
+            return super().mean(data, eps, method)
+        c, is_complex = data.coefficients, self.values.dtype.kind == "c"
+        terms = (self.values.conj(), self.strength) if is_complex else (self.values,)
+        modes = (_filtered if is_complex else _filtered_by_real)(c, *terms, self.precision, eps, rounded=is_single(c))
+        return double(self.right.inverse(modes, overwrite=True))
 
     def _outside(self, w: Array) -> Array:
         return w - self.right.inverse(self.right.forward(w))
@@ -92,6 +113,12 @@ class SharedBasisFamily(SolverFamily):
     @cached_property
     def _svd(self) -> Any:
         return self.whitening.operator_svd
+
+    @property
+    def suits_single(self) -> bool:
+        """Whether a frame may be projected in single precision, if its noise allows that."""
+        is_fast = isinstance(self._svd.left, Transform) and isinstance(self._svd.right, Transform)
+        return is_fast and self.whitening.plain and suits_single(self.operator.domain.size, self.settings)
 
     def build(self, prior: Prior) -> SharedBasisSolver:
         return SharedBasisSolver(self._svd, self.whitening, prior, self.settings)

@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
 from specarm import _policy as policy
-from specarm._backend import Array, Space, xp_of
+from specarm._backend import Array, Space, host, xp_of
 from specarm._krylov import Settings
 from specarm._operators import Cosine, squared
 from specarm._solvers.draws import blurred
@@ -33,9 +33,10 @@ def sampled_variance(
     halves, waves, sizes = [0.0, 0.0], [0.0, 0.0], list[float]()
     check = 2 if known and space.size > policy.TWO_DRAWS_FROM else 8 if space.size > 4000 else 32
     for count, draw in enumerate(draws, 1):
-        sizes.append(known + space.mean(squared(draw)))
+        sizes.append(known + space.mean(power := squared(draw)))
         unit, basis = sizes[0] or 1, Cosine(draw.shape, xp_of(draw))
-        halves[count % 2] += (squared(draw) / unit).astype(np.float32)
+        halves[count % 2] += (power / unit).astype(np.float32)
+        del power
         if not known:
             waves[count % 2] += (squared(basis.forward(draw.ravel())) / unit).astype(np.float32)
         last = count % 2 == 0 and count >= 4 and (count >= policy.MOST_DRAWS or is_spent(count))
@@ -70,35 +71,72 @@ class _Smoothed(NamedTuple):
     scatter: float
 
 
-def _scored(raw: list[Array], maps: list[Array]) -> _Smoothed:
-    """Score each map by the likelihood of the other's draws, less the part of that loss which averaging removes."""
+def _scored(raw: list[Array], maps: list[Array], weights: Array = None) -> _Smoothed:
+    """Score each map by the likelihood of the other's draws, less the part of that loss which averaging removes.
+
+    `weights` of mean 1 say how much each entry counts.
+    """
     middle = (maps[0] + maps[1]) / 2
-    scatter, loss = float(np.mean(((maps[0] - middle) / middle) ** 2, dtype=float)), 0.0
+    scatter, loss = ((maps[0] - middle) / middle) ** 2, 0.0
     for forecast, seen in zip(maps, raw[::-1], strict=True):
         forecast = np.maximum(forecast, middle / 4)
-        loss += float(np.mean(seen / forecast + np.log(forecast), dtype=float))
+        loss += seen / forecast + np.log(forecast)
+    means = [np.mean(each if weights is None else each * weights, dtype=float) for each in (scatter, loss)]
+    scatter, loss = host(np.stack(means)).tolist()
     return _Smoothed(maps, (loss - scatter) / 2, scatter)
+
+
+class _Lines:
+    """Lines along one axis that stand for a large map. They lie closer near its edges, where most is happening."""
+
+    def __init__(self, dims: tuple[int, ...], axis: int, xp: Any) -> None:
+        others = [other for other, n in enumerate(dims) if other != axis and n > 1]
+        wanted = max(policy.JUDGED_ENTRIES / dims[axis], policy.JUDGED_LINES) ** (1 / (len(others) or 1))
+        self._picks, self.weights = {}, None
+        for other in (other for other in others if dims[other] > 2 * wanted):
+            places = (1 - np.cos(np.linspace(0, np.pi, round(wanted)))) / 2
+            picks = np.unique(np.round(places * (dims[other] - 1)).astype(int))
+            shares = np.diff(np.r_[-0.5, (picks[1:] + picks[:-1]) / 2, dims[other] - 0.5]).astype(np.float32)
+            shares = xp.asarray((shares / shares.mean()).reshape(-1, *[1] * (len(dims) - 1 - other)))
+            self._picks[other], self.weights = xp.asarray(picks), shares * (1 if self.weights is None else self.weights)
+
+    def of(self, maps: list[Array]) -> list[Array]:
+        """Return these lines of each map. A number stays as it is."""
+        for axis, picks in self._picks.items():
+            maps = [each.take(picks, axis=axis) if np.ndim(each) else each for each in maps]
+        return maps
 
 
 def _smoothed(raw: list[Array], shapes: list[Array]) -> _Smoothed:
     """Smooth two maps over their `shapes`, along each axis as widely as they then predict each other best."""
+
+    def shaped(maps: list[Array], shapes: list[Array], width: int) -> list[Array]:
+        maps = [blurred(each, width, axis) for each in maps] if width > 1 else maps
+        return [shape * each if np.ndim(shape) else each for each, shape in zip(maps, shapes, strict=True)]
+
     best, dims = _scored(raw, raw), raw[0].shape
-    widths, flat = [1] * len(dims), [each / shape for each, shape in zip(raw, shapes, strict=True)]
+    widths, flat = (
+        [1] * len(dims),
+        [each / shape if np.ndim(shape) else each for each, shape in zip(raw, shapes, strict=True)],
+    )
     axes = sorted(range(len(dims)), key=lambda axis: -dims[axis]) if best.scatter else []
     # An axis that is smoothed before the others sees more scatter than will be left, so it is judged again after them.
     for axis in itertools.chain(axes, (axis for axis in axes[:-1] if widths[axis] > 1)):
-        start, width, misses, least = flat, 1, 0, math.inf
+        start, width, misses, least = flat, 1, 0, None
         for other in (other for other in axes if other != axis and widths[other] > 1):
             start = [blurred(each, widths[other], other) for each in start]
+        lines = _Lines(dims, axis, xp_of(raw[0]))
+        seen, rough, own_shapes = lines.of(raw), lines.of(start), lines.of(shapes)
         while misses < 2:
-            maps = [blurred(each, width, axis) for each in start] if width > 1 else start
-            trial = _scored(raw, [shape * each for each, shape in zip(maps, shapes, strict=True)])
-            least, misses = (trial.loss, 0) if trial.loss < least else (least, misses + 1)
-            if trial.loss < best.loss:
-                best, widths[axis] = trial, width
+            trial, misses = _scored(seen, shaped(rough, own_shapes, width), lines.weights), misses + 1
+            if least is None or trial.loss < least.loss:
+                least, chosen, misses = trial, width, 0
             if width >= dims[axis]:
                 break
             width = max(2 * width - 1, 3)
+        assert least
+        if (least := least if lines.weights is None else _scored(raw, shaped(start, shapes, chosen))).loss < best.loss:
+            best, widths[axis] = least, chosen
     return best
 
 

@@ -1,5 +1,6 @@
 """CuPy frames give the host's answers, as CuPy arrays."""
 
+import importlib
 import warnings
 from types import SimpleNamespace
 
@@ -7,12 +8,15 @@ import numpy as np
 import pylops
 import pytest
 import scipy.ndimage
+import scipy.sparse
 import stand_in_cupy
 from reference_solution import distance
 from table import OPERATORS, PRIORS, correlated, noise_options
 
 import specarm
 from specarm import Convolution, Model, NonStationaryARM, StationaryARM, priors, problems
+from specarm._operators import Grid, thin_svd
+from specarm._solvers.gaps import Gaps
 
 FOREIGN = ("scipy", "pylops", "real to complex")
 ENGINES = {"spectral": 1e-8, "matrix-free": 1e-5}
@@ -80,6 +84,55 @@ def test_pylops_on_a_device(device, name, prior):
 def test_pylops_operator_of_cupy_arrays(device):
     A = specarm.as_operator(pylops.signalprocessing.Convolve1D(40, device.asarray([0.2, 0.5, 0.3]), offset=1))
     compare(device, Model(A, 0.4, prior=priors.Power(0), engine="matrix-free"), random_frames(A), 1e-5, alpha=0.7)
+
+
+class MovesItsArrays:
+    """As PyLops' `Diagonal` does, it keeps its array on the device from the first CuPy vector on."""
+
+    def __init__(self, cupy, matrix):
+        self.cupy, self.matrix, self.shape = cupy, matrix, matrix.shape
+
+    def _for(self, x):
+        self.matrix = self.cupy.asarray(self.matrix) if isinstance(x, self.cupy.ndarray) else self.matrix
+        return self.matrix
+
+    def matvec(self, x):
+        return self._for(x) @ x
+
+    def rmatvec(self, y):
+        return (self._for(y).conj().T @ y).real
+
+
+def test_an_operator_that_moves_to_the_device_still_serves_the_host(cupy):
+    matrix = np.fft.rfft(np.diag(np.linspace(0.2, 1, 12)), axis=0, norm="ortho")
+    A = specarm.as_operator(MovesItsArrays(cupy, matrix))
+    compare(cupy, Model(A, 0.4, prior=priors.Power(0), engine="matrix-free"), random_frames(A), 1e-5, alpha=0.7)
+
+
+def test_a_sparse_array_of_cupy_is_a_matrix(cupy):
+    sparse, matrix = importlib.import_module("cupyx.scipy.sparse"), np.eye(5, 7, 1) + 2 * np.eye(5, 7)
+    if not hasattr(sparse, "csr_array"):
+        pytest.skip("this CuPy has only sparse matrices")
+    assert (specarm.as_operator(sparse.csr_array(scipy.sparse.csr_array(matrix))).todense() == matrix).all()
+
+
+def test_a_failed_factorisation_raises(cupy):
+    A, observed = Convolution(np.ones((1, 1)), (12, 12), "periodic")._in(cupy), np.ones((12, 12), bool)
+    observed[4:8, 4:8] = False
+    gaps = Gaps(Grid(A, False), cupy.asarray(observed.ravel()))
+    with pytest.raises(np.linalg.LinAlgError):
+        gaps.preconditioner(-cupy.ones(gaps.basis.modes))
+
+
+def test_the_host_takes_over_an_svd_that_fails(stand_in, monkeypatch):
+    def failing(matrix, **options):
+        if stand_in_cupy.raises():
+            raise np.linalg.LinAlgError
+        return matrix, matrix[0], matrix
+
+    monkeypatch.setattr(np.linalg, "svd", failing)
+    u, s, vh = thin_svd(stand_in.asarray(matrix := correlated(6)))
+    assert distance(fetched(stand_in, (u * s) @ vh), matrix) < 1e-14
 
 
 def blurred(boundary, count, side=40, noise="white"):
@@ -186,19 +239,6 @@ def test_no_long_vector_comes_to_the_host(stand_in, boundary, count):
     assert est.diagnostics.reduced_chi2 == pytest.approx(1, abs=0.1)
     assert float(np.abs(est.sample(1, rng=0) - est.mean).max()) > 0
     assert max(stand_in_cupy.downloads) < 368**2 / 5
-
-
-def test_a_step_of_conjugate_gradients_waits_once(stand_in):
-    A, frames = blurred("zero", 1, side=64)
-    waits = []
-    for maxiter in (5, 15):
-        stand_in_cupy.downloads.clear()
-        with pytest.raises(specarm.ConvergenceError):
-            specarm.solve(
-                A, stand_in.asarray(frames), 1.0, noise_std=1e-3, prior=priors.Smoothness(1, 5), maxiter=maxiter
-            )
-        waits.append(len(stand_in_cupy.downloads))
-    assert waits[1] - waits[0] == 10
 
 
 @pytest.mark.parametrize("boundary", ["reflect", "unknown"])
