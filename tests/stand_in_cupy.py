@@ -1,7 +1,8 @@
 """A stand-in for CuPy that computes on the host, so that the GPU path's logic runs without a device.
 
 As in CuPy, an array never mixes with NumPy's or converts to one unasked, and sums are arrays too. Each wait for the
-device, upload and launch is logged, and a failed factorisation raises only on request. Nothing here says how CuPy's own kernels behave.
+device, upload and launch is logged, and a failed factorisation raises only on request. Nothing here says how CuPy's
+own kernels behave.
 """
 
 import contextlib

@@ -38,7 +38,7 @@ def _running(first: int, stop: int, field: Array, rows: Array, result: Array) ->
 
 
 def box_mean(field: Array, width: int, axis: int) -> Array:
-    """Average a real `field` over an odd `width` along one axis, with reflecting edges. Sums are in double precision."""
+    """Average a real `field` over an odd `width` along one axis, with reflecting edges. Sums are in double."""
     length, inner = field.shape[axis], prod(field.shape[axis + 1 :])
     if on_gpu(field) and width > _DIRECT_UP_TO:
         edges = [(width // 2 + 1, width // 2)]

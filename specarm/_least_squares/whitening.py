@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from specarm._backend import Array, Space, host
+from specarm._backend import Array, Space, host, is_single, single
 from specarm._krylov import Lanczos, Settings
 from specarm._least_squares.noise_spectrum import NoiseSpectrum
 from specarm._operators import (
@@ -200,7 +200,11 @@ class Whitening:
         return by_rows(inverse_root, y)
 
     def _weigh(self, y: Array) -> Array:
-        return y if self.weights is None else y * self.weights
+        return y if self.weights is None else y * (self._rounded_weights if is_single(y) else self.weights)
+
+    @cached_property
+    def _rounded_weights(self) -> Array:
+        return single(self.weights)
 
     def _normalise(self, y: Array) -> Array:
         return self._decorrelate(self._weigh(y), adjoint=False)

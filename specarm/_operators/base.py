@@ -62,6 +62,7 @@ class Operator(Movable):
     _wraps = False  # whether it is a periodic convolution, or a window on one
     _flat_gain: complex | None = None  # of a blur: the factor by which it passes a constant
     _batched = False  # whether _matvec and _rmatvec take leading axes
+    _keeps_single = False  # whether they also take vectors in single precision, and work in that
     _is_users = False  # whether its products come from a user's subclass
     __array_ufunc__ = None  # makes NumPy's scalars hand `2.0 * A` over to us
 

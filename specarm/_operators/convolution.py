@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 
 from specarm import _policy as policy
-from specarm._backend import Array, fft, host, xp_of
+from specarm._backend import Array, fft, host, is_single, single, xp_of
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_parts, on_grid
 from specarm._operators.base import Operator, Scaled
 from specarm._operators.bases import Cosine, Fourier
@@ -39,7 +39,7 @@ class Convolution(Operator):
     even about `center` along each axis, by the DCT-II.
     """
 
-    _batched = True
+    _batched = _keeps_single = True
 
     def __init__(self, psf: Any, dims: Any, boundary: str = "unknown", center: Any = None) -> None:
         self.psf = psf = as_numbers(psf, "the PSF", private=True)
@@ -123,8 +123,13 @@ class Convolution(Operator):
                 transfer = np.concatenate([transfer.real, transfer.real[along(axis, mirror)]], axis)
         return self.domain.xp.ascontiguousarray(transfer)
 
+    @cached_property
+    def _rounded_transfer(self) -> Array:
+        return single(self._transfer)
+
     def _filter(self, x: Array, shape: tuple[int, ...], adjoint: bool) -> Array:
-        return circulant_times(x, self._transfer, self._period, shape, self._real, adjoint)
+        transfer = self._rounded_transfer if is_single(x) else self._transfer
+        return circulant_times(x, transfer, self._period, shape, self._real, adjoint)
 
     def _blur(self, x: Array) -> Array:
         u = on_grid(x, self.dims)

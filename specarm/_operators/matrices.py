@@ -1,12 +1,13 @@
 """Operators given by stored numbers: dense, sparse and diagonal matrices, and the factors of an SVD."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from specarm._backend import Array
+from specarm._backend import Array, on_gpu
+from specarm._backend.threads import free_threads, spread
 from specarm._operators.arrays import adjoint_times, as_grid, as_numbers, by_parts, times
 from specarm._operators.base import Operator
 from specarm._operators.bases import Fourier, Identity, Sine, Transform
@@ -67,6 +68,26 @@ class Dense(Operator):
         return self._derived(self.matrix.conj().T, self.dimsd, self.dims, SVD.adjoint)
 
 
+def _sparse_times(matrix: Any, x: Array) -> Array:
+    """Apply a matrix in compressed rows along the last axis of `x`, with a run of its rows for each thread."""
+    if on_gpu(x) or matrix.nnz < 1 << 19 or (threads := free_threads()) == 1:
+        return (matrix @ x.T).T
+    columns, starts = np.ascontiguousarray(x.T), matrix.indptr
+    edges = [*np.searchsorted(starts, np.arange(threads) * matrix.nnz // threads), matrix.shape[0]]
+    result = np.empty((matrix.shape[0], *columns.shape[1:]), np.result_type(matrix.dtype, x.dtype))
+
+    def work(first: int, stop: int) -> None:
+        low, high = edges[first], edges[stop]
+        rows, entries = type(matrix)((high - low, matrix.shape[1]), dtype=matrix.dtype), slice(*starts[[low, high]])
+        # The constructor would copy views that are so much smaller than their arrays.
+        rows.data, rows.indices = matrix.data[entries], matrix.indices[entries]
+        rows.indptr = starts[low : high + 1] - starts[low]
+        result[low:high] = rows @ columns
+
+    spread(work, threads)
+    return result.T
+
+
 class Sparse(Operator):
     """A SciPy sparse matrix, copied by rows; its adjoint is stored by rows too, from its first use."""
 
@@ -88,7 +109,8 @@ class Sparse(Operator):
         return self.matrix.T.conj(copy=False).tocsr()
 
     def _times(self, matrix: Any, x: Array) -> Array:
-        return (matrix @ x.T).T if self.dtype.kind == "c" else by_parts(lambda part: (matrix @ part.T).T, x)
+        apply = partial(_sparse_times, matrix)
+        return apply(x) if self.dtype.kind == "c" else by_parts(apply, x)
 
     def _matvec(self, x: Array) -> Array:
         return self._times(self.matrix, x)

@@ -1,6 +1,8 @@
 """The matrix-free solver for priors given by their precision: means and spectra from solves with B."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -77,21 +79,38 @@ class ConjugateGradientSolver(PerturbedSolver):
         return process.function(factor, rtol, self._settings_for(method), estimates, bound=bound)
 
     def spectrum(self, data: Work, eps: float) -> Spectrum:
-        """Quadrature on Tikhonov's influence at `eps`, which resolves the gains within three decades of it."""
-        space, rng, steps = self.whitening.space, np.random.default_rng(0), policy.QUADRATURE_STEPS
+        """Quadrature on Tikhonov's influence at `eps`, which resolves the gains within three decades of it.
 
-        def nodes(start: Array, rtol: float, steps: int) -> tuple[Array, Array]:
-            process = Lanczos(lambda z: self.influence(z, eps, rtol), start, space, self.operator.precision)
+        Each node costs a solve. After the read-out, as for a plot, a large problem gets fewer and a shorter reach.
+        """
+        space, rng, full = self.whitening.space, np.random.default_rng(0), policy.QUADRATURE_STEPS
+        least, rough, tight = policy.BRIEF_QUADRATURE
+        is_brief = data.is_read_out and self.operator.domain.size > policy.SEPARATE_UP_TO and not self.is_direct
+        later, exact = rough if is_brief else 0.0, max(1e-8, 10 * self.operator.precision)
+
+        def begun(start: Array, tolerances: Iterator[float]) -> Lanczos:
+            return Lanczos(lambda z: self.influence(z, eps, next(tolerances)), start, space, self.operator.precision)
+
+        def probe() -> Lanczos:
+            return begun(space.signs(rng, self.is_complex), itertools.repeat(later or 1e-4))
+
+        def nodes(process: Lanczos, steps: int) -> tuple[Array, Array]:
             process.extend(steps)
             taken, weights = process.quadrature()
             taken = taken.clip(0, 1 - 1e-12)
             return eps * taken / (1 - taken), weights
 
-        of_data = nodes(self.whitening.apply(data.y), max(1e-8, 10 * self.operator.precision), 2 * steps)
-        probes = [nodes(space.signs(rng, self.is_complex), 1e-4, steps)]
-        more = probe_count(tikhonov(probes[0][0] / eps) @ probes[0][1]) - 1
-        probes += [nodes(space.signs(rng, self.is_complex), 1e-4, steps) for _ in range(more)]
-        return from_nodes(of_data, probes, self, eps / 1e3)
+        before, first = self.gram.total, probe()
+        gain, weights = nodes(first, least if is_brief else full)
+        count, steps = probe_count(tikhonov(gain / eps) @ weights), full
+        if is_brief:
+            solves = policy.CURVE_BUDGET * self.gram.budget * least / max(self.gram.total - before, 1)
+            steps = int(np.clip(solves / (2 + count), least, full))
+        probes = [nodes(first, steps), *(nodes(probe(), steps) for _ in range(count - 1))]
+        # The signal's great weight lies on the first few vectors, so only those need many digits.
+        tolerances = itertools.chain([exact] * tight, itertools.repeat(later or exact))
+        of_data = nodes(begun(self.whitening.apply(data.y), tolerances), 2 * steps)
+        return from_nodes(of_data, probes, self, eps / 1e3 * (full / steps) ** 2)
 
     def covariance(self, w: Array, eps: float) -> Array:
         self._require_unique(eps)

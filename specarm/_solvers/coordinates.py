@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array
+from specarm._backend import Array, is_single, single
 from specarm._backend.kernels import floats
 from specarm._least_squares import NoiseSpectrum, Whitening
 from specarm._operators import Basis, Cosine, Grid, Identity, Transform, by_rows, squared
@@ -88,11 +88,26 @@ class Coordinates:
         root = 1 if self._root is None else self._root
         return self.values / root, self.values.conj() * root
 
+    @cached_property
+    def _rounded_gains(self) -> tuple[Array, Array]:
+        return single(self._gains[0]), single(self._gains[1])
+
+    def _gain(self, like: Array, adjoint: bool) -> Array:
+        return (self._rounded_gains if is_single(like) else self._gains)[adjoint]
+
+    @property
+    def keeps_single(self) -> bool:
+        """Whether `normal` works in single precision on a vector that is."""
+        whitening = self._whitening
+        is_plain = whitening.correlation is None and whitening.baseline is None and not whitening.is_complex
+        return is_plain and self._operator._keeps_single and self.grid is not None
+
     def forward(self, c: Array) -> Array:
         """Return K times a working vector."""
         if self.values is None:
             return self._whitening.apply(self._operator._matvec(self.to_unknown(self.seen(c))))
-        y = self._left.inverse(self._gains[0] * (c if self._root is None else c.view(complex)), overwrite=True)
+        c = c if self._root is None else c.view(np.complex64 if is_single(c) else complex)
+        y = self._left.inverse(self._gain(c, adjoint=False) * c, overwrite=True)
         return self._whitening.apply(self.grid.crop(y, self.grid.frame) if self.grid and self._operator._wraps else y)
 
     def adjoint(self, z: Array) -> Array:
@@ -101,7 +116,7 @@ class Coordinates:
         if self.values is None:
             return self.seen(self.from_unknown(self._operator._rmatvec(y)))
         y = self.grid.embed(y, self.grid.frame) if self.grid and self._operator._wraps else y
-        c = self._gains[1] * self._left.forward(y)
+        c = self._gain(y, adjoint=True) * self._left.forward(y)
         return c if self._root is None else floats(c)
 
     def normal(self, c: Array) -> Array:

@@ -100,8 +100,8 @@ class GapFillingSolver(ConjugateGradientSolver):
     def completed(self, data: Work, eps: float, rtol: float) -> Array:
         """Return the coefficients of the frame with its gaps filled, so that the estimate is within `rtol`.
 
-        If a large frame's noise has been fitted, it is enough that no functional errs by more than a small part of its error
-        bar: the error's energy in the gaps bounds that. For a rough `rtol` the result may be in single precision.
+        If a large frame's noise has been fitted, it is enough that no functional errs by more than a small part of
+        its error bar, which the energy in the gaps bounds. For a rough `rtol` the result may be in single precision.
         """
         at, norm = self._at(eps), self.operator.codomain.norm
         y = data.y if self.whitening.weights is None else data.y * self.whitening.weights

@@ -6,19 +6,26 @@ along the strip, into small Toeplitz systems across it. Solving each strip exact
 Holes in the frame are as ill-conditioned as strips, and are factorised if they are small enough.
 """
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from specarm._backend import Array, Map, double, fft, raising, scipy_for, single
+from specarm._backend import Array, Map, double, fft, host, raising, scipy_for, single
 from specarm._backend.toeplitz import toeplitz_inverses
 from specarm._operators import Grid, by_rows, on_grid
 
 _DENSE_HOLES = 4096
 _RIDGE = 1e-13
 """Of the greatest eigenvalue. It is above the transforms' rounding, so each system is positive."""
+
+_STILL_NEAR = 30
+"""The factor by which the ratio of two symbols may vary, if the holes' factorisation for one is to serve the other."""
+
+Preconditioner = Callable[..., Array]
+"""Takes vectors in the gaps, and the keyword `rounded`."""
 
 
 def _holes(masked: Array) -> Array:
@@ -60,6 +67,7 @@ class Gaps:
         self._masked, self.only_strips = slice(size, None), observed is None
         self._index: Array = None
         self._holes: Array = None
+        self._factorised: tuple[Array, Map] | None = None
         if observed is not None:
             masked = grid.embed(~observed, grid.frame)
             self._index = np.flatnonzero(masked)
@@ -126,12 +134,27 @@ class Gaps:
         return apply
 
     def _on_holes(self, symbol: Array) -> Map:
-        """Return the inverse of the circulant, restricted to the holes."""
-        kernel = self.basis.inverse(symbol * (self.basis.size**-0.5 + 0j), overwrite=True).reshape(self.basis.dims)
-        places = np.unravel_index(self._index[self._holes], kernel.shape)
-        matrix = kernel[tuple(np.subtract.outer(place, place) for place in places)]
-        diagonal = self.basis.xp.arange(len(matrix))
-        matrix[diagonal, diagonal] = (matrix[diagonal, diagonal] + _RIDGE * symbol.max()) * (1 + 1e-12)
+        """Return the inverse of the circulant, restricted to the holes; or a multiple of the last, if that is near."""
+        symbol = symbol + _RIDGE * symbol.max()
+        if self._factorised:
+            ratio, solve = symbol / self._factorised[0], self._factorised[1]
+            if (high := float(ratio.max())) < _STILL_NEAR * (low := float(ratio.min())):
+                return lambda r: solve(r) / min(max(low, 1), high)
+        self._factorised = None
+        self._factorised = symbol, self._factorise(symbol)
+        return self._factorised[1]
+
+    def _factorise(self, symbol: Array) -> Map:
+        dims, xp = self.basis.dims, self.basis.xp
+        kernel = self.basis.inverse(symbol * (self.basis.size**-0.5 + 0j), overwrite=True).reshape(dims)
+        places = np.unravel_index(host(self._index[self._holes]), dims)
+        reach = [int(np.ptp(place)) for place in places]
+        for axis, (k, n) in enumerate(zip(reach, dims, strict=True)):  # so that a flat difference of places is a lag
+            kernel = kernel.take(xp.asarray(np.arange(-k, k + 1) % n), axis=axis)
+        flat = xp.asarray(np.ravel_multi_index([place - place.min() for place in places], kernel.shape))
+        matrix = kernel.ravel().take(np.subtract.outer(flat + kernel.size // 2, flat))
+        diagonal = xp.arange(len(matrix))
+        matrix[diagonal, diagonal] *= 1 + 1e-12
         with raising(matrix):
             lower = np.linalg.cholesky(matrix)
         solve = partial(scipy_for(kernel, "linalg").solve_triangular, lower, lower=True, check_finite=False)
@@ -150,13 +173,13 @@ class Gaps:
             if other.axis <= box.axis
         ]
 
-    def preconditioner(self, symbol: Array, rounded: bool = False) -> Map:
+    def preconditioner(self, symbol: Array) -> Preconditioner:
         """Return an approximate inverse of the circulant with this `symbol` (modes,), restricted to the gaps."""
         strips = [(box, self._overlaps(box), self._on_strip(symbol, box)) for box in self._boxes]
         on_holes = None if self._holes is None else self._on_holes(symbol)
         centre = self.only_strips or np.average(symbol, weights=self.basis.counts) + _RIDGE * symbol.max()
 
-        def apply(r: Array) -> Array:
+        def apply(r: Array, rounded: bool = False) -> Array:
             given, sums, masked = single(r) if rounded else r, list[Array](), None
             for box, overlaps, solve in strips:
                 shape = (n if axis != box.axis else box.shape[axis] for axis, n in enumerate(self.basis.dims))

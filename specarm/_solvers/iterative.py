@@ -38,6 +38,8 @@ class Work:
     process: Any = None
     noise: float = 0.0
     """The least variance of a mode that has been fitted to it, if any. Errors far below that are harmless."""
+    is_read_out: bool = False
+    """Whether its estimate has been found, so that further work on it keeps to the error bars' budget."""
 
 
 class IterativeSolver(Solver):
@@ -78,6 +80,7 @@ class IterativeSolver(Solver):
         return self.settings if method.is_smooth else replace(self.settings, maxiter=min(self.settings.maxiter, most))
 
     def mean(self, data: Work, eps: float, method: Filter) -> Array:
+        data.is_read_out = True
         if self._factorises(method):
             return self._dense.mean(self._dense.project(data.y, {}), eps, method)
         try:

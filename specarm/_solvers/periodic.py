@@ -1,7 +1,7 @@
 """A blur on the periodic grid round its frame, where it would be diagonal if no entry were missing."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from specarm._krylov import Settings
 from specarm._least_squares import NoiseSpectrum, Whitening
 from specarm._operators import Grid, squared
 from specarm._solvers.frame_covariance import FrameCovariance
-from specarm._solvers.gaps import Gaps
+from specarm._solvers.gaps import Gaps, Preconditioner
 from specarm._solvers.precision import ROUNDING, fits_single, suits_single
 
 
@@ -41,7 +41,7 @@ class Modes:
     """
 
     def __init__(self, periodic: "Periodic", precision: Array, eps: float) -> None:
-        self._grid, self._suits_single, self._fill = periodic.grid, periodic.suits_single, dict[bool, Map]()
+        self._grid, self._suits_single, self._fill = periodic.grid, periodic.suits_single, list[Preconditioner]()
         self._top, self._noise = periodic.top, 1.0 if periodic.noise is None else periodic.noise
         self._terms = periodic.strength, precision, self._noise, eps
         self.inverse_covariance = _inverse_covariance(*self._terms)
@@ -65,7 +65,7 @@ class Modes:
     def rounding(self) -> float:
         """The relative error that single precision leaves in the gaps; 0 if it is too much, so that double is used.
 
-        Rounding is white noise on the frame, so the gaps follow it as closely as the signal stands above the true noise.
+        Rounding is white noise on the frame, and its effect grows with the signal over the true noise.
         """
         if not self._suits_single:
             return 0.0
@@ -84,9 +84,8 @@ class Modes:
 
     def fill(self, gaps: Gaps, rounded: bool) -> Map:
         """Return the preconditioner in the `gaps`."""
-        if rounded not in self._fill:
-            self._fill[rounded] = gaps.preconditioner(self.inverse_covariance, rounded)
-        return self._fill[rounded]
+        self._fill = self._fill or [gaps.preconditioner(self.inverse_covariance)]
+        return partial(self._fill[0], rounded=rounded)
 
     @cached_property
     def frame(self) -> FrameCovariance | None:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from specarm import _policy as policy
-from specarm._backend import Array, Map
+from specarm._backend import Array, Map, double, single
 from specarm._errors import ConvergenceError
 from specarm._krylov import KrylovBasis, Sound, block_conjugate_gradients, conjugate_gradients
 from specarm._operators import by_rows, squared, thin_svd
@@ -20,6 +20,7 @@ from specarm._solvers.draws import Steps, gaussian
 from specarm._solvers.gaps import Gaps
 from specarm._solvers.gram import Overspent
 from specarm._solvers.iterative import IterativeSolver
+from specarm._solvers.precision import ROUNDING, fits_single, suits_single
 from specarm.priors import Prior
 
 
@@ -104,8 +105,28 @@ class PreconditionedSolver(IterativeSolver):
         """Whether a factorisation has taken over."""
         return self.gram.is_due and self._may_form
 
-    def _normal(self, c: Array, eps: float) -> Array:
-        image = self.coordinates.space.xp.ascontiguousarray(self.coordinates.normal(c))
+    @cached_property
+    def _rounding(self) -> tuple[float, float]:
+        """The greatest s^2, and over eps the relative error that single precision can leave in a solve; or inf."""
+        coordinates = self.coordinates
+        if not (
+            self.prior._on_grid and coordinates.keeps_single and suits_single(coordinates.space.size, self.settings)
+        ):
+            return 1.0, math.inf
+        top = float(coordinates.symbol.max())
+        return top, ROUNDING * top * math.sqrt(float(np.mean(self._prior_variance**2)))
+
+    def _may_round(self, rhs: Array, eps: float, rtol: float) -> bool:
+        """Say whether products in single precision are good enough for this solve, even where only the prior holds."""
+        top, error = self._rounding
+        if not (rtol >= policy.SINGLE_ERROR and error < rtol * eps and fits_single(top)):
+            return False
+        size = math.sqrt(float(np.mean(squared(rhs))))
+        return fits_single(size, size / top)
+
+    def _normal(self, c: Array, eps: float, rounded: bool = False) -> Array:
+        image = double(self.coordinates.normal(single(c))) if rounded else self.coordinates.normal(c)
+        image = self.coordinates.space.xp.ascontiguousarray(image)
         self.coordinates.space.combine(image.ravel(), 1, eps, self.penalty(c).ravel())
         return image
 
@@ -193,9 +214,9 @@ class PreconditionedSolver(IterativeSolver):
             if self.is_direct:
                 raise Overspent
             self.gram.spend(2)
-            return self._normal(c, eps)
+            return self._normal(c, eps, rounded)
 
-        space, settings = self.coordinates.space, self.settings
+        space, settings, rounded = self.coordinates.space, self.settings, self._may_round(rhs, eps, rtol)
         if not self.is_direct:
             precondition = self._preconditioner(eps, bool(until and until.trusting))
             with suppress(Overspent):
