@@ -8,7 +8,7 @@ own kernels behave.
 import contextlib
 import functools
 import operator
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import scipy.fft
@@ -225,6 +225,7 @@ MODULES = {
         array=array,
         asarray=asarray,
         fuse=fuse,
+        cuda=_module("cupy.cuda", None, Device=lambda: SimpleNamespace(synchronize=lambda: None)),
         fft=_module("cupy.fft", np.fft),
         linalg=_module("cupy.linalg", np.linalg, cholesky=_on_device(_cholesky)),
         random=_module("cupy.random", None, default_rng=Generator),

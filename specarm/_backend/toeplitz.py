@@ -133,7 +133,7 @@ class ToeplitzInverses:
             for columns in x.view(weight.dtype).reshape(-1, x.shape[-2], x.shape[-1] * x.itemsize // weight.itemsize):
                 lattice(first, stop, reflection, weight, columns, (0,) * weight.shape[2])
 
-        if x.size * x.shape[-2] < 1 << 21:
+        if x.size * x.shape[-2] < 1 << 20:
             work(0, len(weight))
         else:
             spread(work, len(weight))

@@ -62,9 +62,12 @@ class Search:
     def _variation(self, y: Array) -> float:
         """Return the mean squared mode of the frame `y`, whitened and with its constant part nearly taken out."""
         whitening, dot = self.family.whitening, self.family.whitening.space.dot
-        z, level = whitening.apply(y), whitening.apply(np.ones_like(y))
-        removed = (1 - policy.LEVEL_KEPT) * dot(level, z) ** 2 / (dot(level, level) or 1)
-        return (dot(z, z) - removed) / whitening.dof
+        z = whitening.apply(y)
+        if whitening.plain and not whitening.is_complex:
+            constant = whitening.space.sum(z) ** 2 / whitening.dof
+        else:
+            constant = dot(level := whitening.apply(np.ones_like(y)), z) ** 2 / (dot(level, level) or 1)
+        return (dot(z, z) - (1 - policy.LEVEL_KEPT) * constant) / whitening.dof
 
     def run(self, y: Array, noise: float | None, share: float, evenness: float, warm: WarmStart) -> Judgement:
         """Return the fit to the frame `y` (m,), whose whitened modes have this `noise` variance if that is known.

@@ -230,6 +230,8 @@ class Product(Basis):
 class Transform(Basis):
     """A fast transform over every axis of a grid, with coefficients in C order on a grid of shape `spectrum`."""
 
+    _is_half = False
+
     def __init__(self, dims: Sequence[int], xp: Any = np, spectrum: tuple[int, ...] | None = None) -> None:
         self.gpu, self.spectrum = xp is not np, spectrum or tuple(dims)
         super().__init__(tuple(dims), prod(self.spectrum))
@@ -238,7 +240,7 @@ class Transform(Basis):
 
     def same_as(self, other: Basis) -> bool:
         alike = isinstance(other, type(self)) and (other.dims, other.axes) == (self.dims, self.axes)
-        return alike and (other.counts is None) == (self.counts is None)
+        return alike and other._is_half == self._is_half  # type: ignore[attr-defined]
 
     def _flat(self, x: Array) -> Array:
         return x.reshape(*x.shape[: -len(self.dims)], -1)
@@ -249,14 +251,14 @@ class Fourier(Transform):
 
     def __init__(self, dims: Sequence[int], real: bool, xp: Any = np) -> None:
         super().__init__(dims, xp, (*dims[:-1], dims[-1] // 2 + 1) if real else None)
-        self.real = real
+        self.real = self._is_half = real
 
     @cached_property
     def counts(self) -> Array | None:
         if not self.real:
             return None
-        counts = self.xp.ones(self.spectrum)
-        counts[..., 1 : (self.dims[-1] + 1) // 2] = 2
+        counts = self.xp.full(self.spectrum, 2.0)
+        counts[..., 0] = counts[..., (self.dims[-1] + 1) // 2 :] = 1
         return counts.ravel()
 
     def forward(self, x: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 
 from specarm import _policy as policy
-from specarm._backend import Array, fft, host, is_single, single, xp_of
+from specarm._backend import Array, fft, host, is_single, on_gpu, single, xp_of
 from specarm._operators.arrays import DOUBLE, as_grid, as_numbers, by_parts, on_grid
 from specarm._operators.base import Operator, Scaled
 from specarm._operators.bases import Cosine, Fourier
@@ -15,6 +15,8 @@ from specarm._operators.circulant import along, circulant_times
 from specarm._operators.svd import SVD
 
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
+_SHORT = 64
+"""The length of a PSF up to which summing its waves is quicker than a fast transform across the rows of a grid."""
 
 
 class Convolution(Operator):
@@ -117,6 +119,8 @@ class Convolution(Operator):
         transfer, is_even = self.domain.xp.asarray(self.psf), centred and self._real and self.even
         for axis, period in reversed(list(enumerate(self._period))):
             origin = self.center[axis] if centred else self.psf.shape[axis] - 1
+            if axis == 0 and transfer.ndim > 1 and not on_gpu(transfer) and len(transfer) <= min(period / 4, _SHORT):
+                return _summed_waves(transfer, period, origin, is_even)
             transfer = _transform_axis(transfer, axis, period, origin, transfer.dtype.kind != "c")
             if is_even:  # so is its transform, which is real
                 mirror = slice((period - 1) // 2 * (axis < self.psf.ndim - 1), 0, -1)
@@ -205,6 +209,13 @@ def _transform_axis(kernel: Array, axis: int, period: int, origin: int, half: bo
         first, stop = max(start, 0), min(start + period, length)
         wrapped[along(axis, slice(first - start, stop - start))] += kernel[along(axis, slice(first, stop))]
     return fft("rfft" if half else "fft", wrapped, axis=axis, overwrite_x=True)
+
+
+def _summed_waves(kernel: Array, period: int, origin: int, is_even: bool) -> Array:
+    """Return the whole of `_transform_axis` along the first axis, by a matrix product. It is real if `is_even`."""
+    roots = scipy.fft.fft(np.eye(1, period, 1)[0])
+    waves = roots[np.outer(np.arange(period), np.arange(len(kernel)) - origin) % period]
+    return np.tensordot(np.ascontiguousarray(waves.real) if is_even else waves, kernel, 1)
 
 
 def _fold(scene: Array, axis: int, lead: int, n: int) -> Array:

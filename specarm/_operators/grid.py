@@ -57,7 +57,7 @@ class Grid:
         assert isinstance(A, Convolution)
         center = A.center if A.boundary == "periodic" else tuple(k - 1 for k in A.psf.shape)
         whole = Convolution(A.psf, self.basis.dims, "periodic", center)._in(self.basis.xp)
-        svd = (whole if self.basis.counts is not None else whole.as_complex()).svd
+        svd = (whole if self.basis._is_half else whole.as_complex()).svd
         assert svd is not None
         return svd.values
 

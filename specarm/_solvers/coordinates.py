@@ -40,9 +40,12 @@ class Coordinates:
             self.values = self.grid.transfer
         elif svd and (svd.right.same_as(self.basis) or (prior._power == 0 and svd.right.complete)):
             self.basis, self._left, self.values = svd.right, svd.left, svd.values  # type: ignore[assignment]
-        self._root = None if self.basis.counts is None else np.sqrt(self.basis.counts)
-        size = self.basis.modes * (1 if self._root is None else 2)
+        size = self.basis.modes * (1 if self.basis.counts is None else 2)
         self.space = A.domain if isinstance(self.basis, Identity) else A.domain.whole(size)
+
+    @cached_property
+    def _root(self) -> Array:
+        return None if self.basis.counts is None else np.sqrt(self.basis.counts)
 
     def spread(self, per_mode: Array) -> Array:
         """Return real factors (modes,) as factors for a working vector."""

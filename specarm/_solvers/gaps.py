@@ -9,7 +9,7 @@ Holes in the frame are as ill-conditioned as strips, and are factorised if they 
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,9 +114,19 @@ class Gaps:
         lags[0] += (ridge := _RIDGE * symbol.max())
         return xp.ascontiguousarray(lags.real if np.abs(lags.imag).max() < ridge / 10 else lags)
 
-    def _on_strip(self, symbol: Array, box: _Box) -> Map:
+    def _inverses(self, symbol: Array) -> list[Any]:
+        """Return the inverses of each strip's systems. Those of a square frame under a round PSF are the same."""
+        inverses, last = list[Any](), None
+        for lags in (self._lags(symbol, box) for box in self._boxes):
+            is_same = (
+                last is not None and last.shape == lags.shape and np.abs(last - lags).max() < _RIDGE / 10 * symbol.max()
+            )
+            inverses.append(inverses[-1] if is_same else toeplitz_inverses(last := lags))
+        return inverses
+
+    def _on_strip(self, inverse: Any, box: _Box) -> Map:
         """Return the inverse of the circulant, restricted to the whole strip that holds `box`, on grids like that."""
-        inverse, d = toeplitz_inverses(self._lags(symbol, box)), len(box.shape)
+        d = len(box.shape)
         along, (forward, back) = (
             tuple(range(1 - d, 0)),
             ("fftn", "ifftn") if self.basis.counts is None else ("rfftn", "irfftn"),
@@ -175,7 +185,8 @@ class Gaps:
 
     def preconditioner(self, symbol: Array) -> Preconditioner:
         """Return an approximate inverse of the circulant with this `symbol` (modes,), restricted to the gaps."""
-        strips = [(box, self._overlaps(box), self._on_strip(symbol, box)) for box in self._boxes]
+        pairs = zip(self._inverses(symbol), self._boxes, strict=True)
+        strips = [(box, self._overlaps(box), self._on_strip(inverse, box)) for inverse, box in pairs]
         on_holes = None if self._holes is None else self._on_holes(symbol)
         centre = self.only_strips or np.average(symbol, weights=self.basis.counts) + _RIDGE * symbol.max()
 

@@ -106,23 +106,24 @@ class PreconditionedSolver(IterativeSolver):
         return self.gram.is_due and self._may_form
 
     @cached_property
-    def _rounding(self) -> tuple[float, float]:
-        """The greatest s^2, and over eps the relative error that single precision can leave in a solve; or inf."""
-        coordinates = self.coordinates
-        if not (
-            self.prior._on_grid and coordinates.keeps_single and suits_single(coordinates.space.size, self.settings)
-        ):
-            return 1.0, math.inf
-        top = float(coordinates.symbol.max())
-        return top, ROUNDING * top * math.sqrt(float(np.mean(self._prior_variance**2)))
+    def _surely_seen(self) -> Array:
+        """A cautious diagonal of K* K: 0 if there are gaps, where only the prior holds."""
+        whitening = self.whitening
+        if whitening.observed is not None or self.coordinates.basis.dims != self.operator.dimsd:
+            return 0.0
+        return self.coordinates.symbol * (0.1 * (1 if whitening.weights is None else whitening.weights.min() ** 2))
 
     def _may_round(self, rhs: Array, eps: float, rtol: float) -> bool:
-        """Say whether products in single precision are good enough for this solve, even where only the prior holds."""
-        top, error = self._rounding
-        if not (rtol >= policy.SINGLE_ERROR and error < rtol * eps and fits_single(top)):
+        """Say whether products in single precision are good enough for this rough solve."""
+        coordinates = self.coordinates
+        is_rough = rtol >= policy.SINGLE_ERROR and suits_single(coordinates.space.size, self.settings)
+        if not (is_rough and self.prior._on_grid and coordinates.keeps_single):
             return False
-        size = math.sqrt(float(np.mean(squared(rhs))))
-        return fits_single(size, size / top)
+        top, size = float(coordinates.symbol.max()), math.sqrt(float(np.mean(squared(rhs))))
+        if not (fits_single(top) and fits_single(size, size / top)):
+            return False
+        condition = top / (self._surely_seen + eps / self._prior_variance).clip(1e-100)
+        return ROUNDING * math.sqrt(float(np.mean(condition**2))) < rtol
 
     def _normal(self, c: Array, eps: float, rounded: bool = False) -> Array:
         image = double(self.coordinates.normal(single(c))) if rounded else self.coordinates.normal(c)
