@@ -62,7 +62,7 @@ class FrameCovariance:
         if suits_single and fits_single(least := float(spectrum.min())):
             drift = ROUNDING * self._space.norm(spectrum) / math.sqrt(spectrum.size)  # of a product, over its argument
             self._drift = drift if drift < policy.SINGLE_DRIFT * least else 0.0
-        self._rounded = single(spectrum) if self._drift else None
+        self._rounded: Array = single(spectrum) if self._drift else None
         self._precondition = self._preconditioner()
 
     def _preconditioner(self) -> Map:

@@ -48,7 +48,7 @@ class GapFillingSolver(ConjugateGradientSolver):
     def _weighted(self, at: Modes, w: Array, rounded: bool) -> Array:
         """Return the inverse covariance, restricted to the gaps, times `w` or each row of it."""
         gaps = self._periodic.gaps
-        self.gram.spend(2 * (w.size // (gaps.space.size or 1)))
+        self.gram.spend((2 + (gaps.holes.transforms if gaps.holes else 0)) * (w.size // (gaps.space.size or 1)))
         coefficients = gaps.coefficients(w, rounded)
         coefficients *= at.weights(coefficients)
         return gaps.values(coefficients)

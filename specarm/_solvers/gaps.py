@@ -3,37 +3,25 @@
 Let G be the inverse covariance of a frame that covered the whole grid, a circulant. Filling the gaps with their most
 likely values is a system in G restricted to them (Reeves 2005). On one strip that system splits, by a Fourier transform
 along the strip, into small Toeplitz systems across it. Solving each strip exactly leaves only corners to iterate on.
-Holes in the frame are as ill-conditioned as strips, and are factorised if they are small enough.
+Holes in the frame are as ill-conditioned as strips, and have a preconditioner of their own.
 """
 
 from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from specarm._backend import Array, Map, double, fft, host, raising, scipy_for, single
+from specarm._backend import Array, Map, double, fft, single
 from specarm._backend.toeplitz import toeplitz_inverses
-from specarm._operators import Grid, by_rows, on_grid
+from specarm._operators import Grid, on_grid
+from specarm._solvers.holes import Holes, holes_in
 
-_DENSE_HOLES = 4096
 _RIDGE = 1e-13
 """Of the greatest eigenvalue. It is above the transforms' rounding, so each system is positive."""
 
-_STILL_NEAR = 30
-"""The factor by which the ratio of two symbols may vary, if the holes' factorisation for one is to serve the other."""
-
 Preconditioner = Callable[..., Array]
 """Takes vectors in the gaps, and the keyword `rounded`."""
-
-
-def _holes(masked: Array) -> Array:
-    """Return the masked entries that lie in blocks at least 3 wide, rather than in specks."""
-    for keep in (np.logical_and, np.logical_or):
-        for axis in range(masked.ndim):
-            masked = keep(masked, keep(np.roll(masked, 1, axis), np.roll(masked, -1, axis)))
-    return masked
 
 
 class _Box(NamedTuple):
@@ -66,13 +54,11 @@ class Gaps:
                 self._boxes.append(_Box(axis, place, shape, slice(size, size := size + prod(shape))))
         self._masked, self.only_strips = slice(size, None), observed is None
         self._index: Array = None
-        self._holes: Array = None
-        self._factorised: tuple[Array, Map] | None = None
+        self.holes: Holes | None = None
         if observed is not None:
             masked = grid.embed(~observed, grid.frame)
             self._index = np.flatnonzero(masked)
-            holes = np.flatnonzero(_holes(masked.reshape(dims)).ravel()[masked])
-            self._holes = holes if 0 < len(holes) <= _DENSE_HOLES else None
+            self.holes = holes_in(masked.reshape(dims), self.basis)
         self.space = grid.space.whole(size + (0 if observed is None else len(self._index)))
 
     def coefficients(self, w: Array, rounded: bool = False, frame: Array = None) -> Array:
@@ -143,33 +129,6 @@ class Gaps:
 
         return apply
 
-    def _on_holes(self, symbol: Array) -> Map:
-        """Return the inverse of the circulant, restricted to the holes; or a multiple of the last, if that is near."""
-        symbol = symbol + _RIDGE * symbol.max()
-        if self._factorised:
-            ratio, solve = symbol / self._factorised[0], self._factorised[1]
-            if (high := float(ratio.max())) < _STILL_NEAR * (low := float(ratio.min())):
-                return lambda r: solve(r) / min(max(low, 1), high)
-        self._factorised = None
-        self._factorised = symbol, self._factorise(symbol)
-        return self._factorised[1]
-
-    def _factorise(self, symbol: Array) -> Map:
-        dims, xp = self.basis.dims, self.basis.xp
-        kernel = self.basis.inverse(symbol * (self.basis.size**-0.5 + 0j), overwrite=True).reshape(dims)
-        places = np.unravel_index(host(self._index[self._holes]), dims)
-        reach = [int(np.ptp(place)) for place in places]
-        for axis, (k, n) in enumerate(zip(reach, dims, strict=True)):  # so that a flat difference of places is a lag
-            kernel = kernel.take(xp.asarray(np.arange(-k, k + 1) % n), axis=axis)
-        flat = xp.asarray(np.ravel_multi_index([place - place.min() for place in places], kernel.shape))
-        matrix = kernel.ravel().take(np.subtract.outer(flat + kernel.size // 2, flat))
-        diagonal = xp.arange(len(matrix))
-        matrix[diagonal, diagonal] *= 1 + 1e-12
-        with raising(matrix):
-            lower = np.linalg.cholesky(matrix)
-        solve = partial(scipy_for(kernel, "linalg").solve_triangular, lower, lower=True, check_finite=False)
-        return partial(by_rows, lambda r: solve(solve(r).conj(), trans=1).conj())
-
     def _overlaps(self, box: _Box) -> list[tuple[int, tuple[slice, ...], tuple[slice, ...]]]:
         """Return each box that reaches into the strip of `box`: its number, that part of it, and its place there."""
 
@@ -187,7 +146,7 @@ class Gaps:
         """Return an approximate inverse of the circulant with this `symbol` (modes,), restricted to the gaps."""
         pairs = zip(self._inverses(symbol), self._boxes, strict=True)
         strips = [(box, self._overlaps(box), self._on_strip(inverse, box)) for inverse, box in pairs]
-        on_holes = None if self._holes is None else self._on_holes(symbol)
+        on_holes = self.holes and self.holes.inverse(symbol + _RIDGE * symbol.max())
         centre = self.only_strips or np.average(symbol, weights=self.basis.counts) + _RIDGE * symbol.max()
 
         def apply(r: Array, rounded: bool = False) -> Array:
@@ -204,8 +163,8 @@ class Gaps:
                 sums.append(strip[..., *overlaps[-1][2]])
             if not self.only_strips:
                 masked = r[..., self._masked] / centre
-                if on_holes:
-                    masked[..., self._holes] = on_holes(r[..., self._masked][..., self._holes])
+                if self.holes and on_holes:
+                    masked[..., self.holes.among] = on_holes(r[..., self._masked][..., self.holes.among], rounded)
             return self._joined(sums, masked, r)
 
         return apply

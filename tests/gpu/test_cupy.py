@@ -211,7 +211,9 @@ def test_merging_and_a_bad_frame(cupy):
     assert distance(fetched(cupy, here.merge(there).estimate().mean), specarm.solve(model, frames).mean) < 1e-6
 
 
-def test_a_hole_in_the_frame(cupy):
+@pytest.mark.parametrize("factorised", [4096, 0])
+def test_a_hole_in_the_frame(cupy, monkeypatch, factorised):
+    monkeypatch.setattr("specarm._policy.FACTORED_HOLES", factorised)
     A, frames = blurred("unknown", 2)
     compare(cupy, Model(A, mask=np.pad(np.ones((8, 8), bool), 16)), frames, 1e-4, std_tolerance=0.02)
 

@@ -76,3 +76,20 @@ def test_a_wrong_boundary_on_a_photograph_is_reported(boundary):
     psf = gaussian(1.5)
     with pytest.warns(ModelWarning, match="does not fit"):
         specarm.solve(Convolution(psf, (80, 80), boundary), photograph(psf, 3e-5), noise_std=3e-5)
+
+
+@pytest.mark.parametrize("phase", [1, np.exp(0.4j)], ids=["real", "complex"])
+def test_a_hole_that_is_too_large_to_factorise_takes_few_steps(monkeypatch, phase):
+    psf, hole = gaussian(1.5), np.pad(np.ones((40, 36), bool), [(15, 25), (30, 14)])
+
+    def solved():
+        A, prior = Convolution(phase * psf, (80, 80)), specarm.priors.Smoothness(1.5, 30)
+        est = specarm.solve(A, phase * photograph(psf, 0.01), 3e3, noise_std=0.01, prior=prior, mask=hole)
+        return est.mean, est._choice.search.family.gram.total
+
+    factorised, _ = solved()
+    monkeypatch.setattr("specarm._policy.FACTORED_HOLES", 0)
+    windowed, products = solved()
+    monkeypatch.setattr("specarm._solvers.gaps.holes_in", lambda *_: None)
+    assert distance(windowed, factorised) < 1e-5
+    assert products < solved()[1] / 2

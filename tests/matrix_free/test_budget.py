@@ -147,3 +147,16 @@ def test_progress_shows_how_far_the_bars_are(monkeypatch):
     ct, lines = problems.ct(40, 20), []
     solve(counted(ct.operator)[0], ct.frames(1, 0.02, rng=0), engine="matrix-free").std()
     assert any(line.startswith("error bars: draw") for line in lines)
+
+
+def test_a_plot_of_a_large_problem_keeps_to_its_budget_and_finds_the_same_alpha():
+    """The even PSF gives the spectral engine the exact curve."""
+    problem, prior = problems.blur(200, 1.5, "reflect"), priors.Smoothness(1.5, 20)
+    y = problem.frames(1, 0.01, rng=0)[0]
+    exact = solve(problem.operator, y, prior=prior)
+    est = solve(Convolution(problem.operator.psf, y.shape, "reflect"), y, prior=prior, engine="matrix-free")
+    gram = est._choice.search.family.gram
+    before = gram.total
+    for rule in ("evidence", "gcv"):
+        assert est.curve(rule).best == pytest.approx(exact.curve(rule).best, rel=0.1)
+    assert gram.total - before < 3 * gram.budget

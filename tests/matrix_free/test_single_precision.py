@@ -72,9 +72,9 @@ def assert_same_answer(est, exact):
 
 @pytest.mark.parametrize(
     ("boundary", "psf", "std"),
-    [("periodic", "round", 1e-2), ("periodic", "slanted", 1e-3), ("periodic", "complex", 1e-2), ("reflect", "round", 1e-2),
+    [("periodic", "round", 1e-2), ("periodic", "slanted", 1e-3), ("periodic", "complex", 1e-2),
      ("unknown", "round", 1e-2), ("unknown", "round", 3e-4), ("unknown", "slanted", 3e-3), ("unknown", "complex", 1e-2),
-     ("zero", "round", 1e-2)],
+     ("reflect", "round", 1e-2), ("zero", "round", 1e-2)],
 )  # fmt: skip
 def test_an_image_moves_by_under_a_hundredth_of_its_bar(single_share, boundary, psf, std):
     A, y = blurred(boundary, std, psf)

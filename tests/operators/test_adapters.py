@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pylops.signalprocessing import DCT, FFT, FFT2D, Convolve2D
 from scipy.sparse.linalg import LinearOperator
 
+from specarm import set_threads
 from specarm._operators import Convolution, Dense, as_operator
 from specarm._operators.bases import Cosine, Fourier
 
@@ -250,3 +251,15 @@ def test_pylops_is_not_imported_for_other_operators():
         "as_operator(np.eye(2)); as_operator(sla.aslinearoperator(np.eye(2))); sys.exit('pylops' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("shape", [(900,), (3, 900)])
+def test_a_large_sparse_product_is_the_same_on_any_number_of_threads(shape):
+    rng = np.random.default_rng(0)
+    matrix = scipy.sparse.random_array((1000, 900), density=0.6, rng=rng, format="csr")
+    x = rng.normal(size=shape)
+    try:
+        set_threads(3)
+        assert (as_operator(matrix) @ x.T == matrix @ x.T).all()
+    finally:
+        set_threads(None)
