@@ -14,6 +14,7 @@ from specarm._krylov import KrylovBasis, Lanczos, Settings, conjugate_gradients,
 from specarm._least_squares import Spectrum, Whitening
 from specarm._solvers.contract import Objective, SolverFamily
 from specarm._solvers.coordinates import Coordinates
+from specarm._solvers.gram import product_seconds
 from specarm._solvers.iterative import RATIOS, Work, from_nodes, probe_count
 from specarm._solvers.perturbed import PerturbedSolver
 from specarm.filters import Filter, tikhonov
@@ -104,7 +105,7 @@ class ConjugateGradientSolver(PerturbedSolver):
         gain, weights = nodes(first, least if is_brief else full)
         count, steps = probe_count(tikhonov(gain / eps) @ weights), full
         if is_brief:
-            solves = policy.CURVE_BUDGET * self.gram.budget * least / max(self.gram.total - before, 1)
+            solves = policy.CURVE_SECONDS / product_seconds(self.whitening) * least / max(self.gram.total - before, 1)
             steps = int(np.clip(solves / (2 + count), least, full))
         probes = [nodes(first, steps), *(nodes(probe(), steps) for _ in range(count - 1))]
         # The signal's great weight lies on the first few vectors, so only those need many digits.

@@ -39,7 +39,7 @@ class Work:
     noise: float = 0.0
     """The least variance of a mode that has been fitted to it, if any. Errors far below that are harmless."""
     is_read_out: bool = False
-    """Whether its estimate has been found, so that further work on it keeps to the error bars' budget."""
+    """Whether its estimate has been found, so that a later spectrum serves only for a plot."""
 
 
 class IterativeSolver(Solver):

@@ -159,4 +159,4 @@ def test_a_plot_of_a_large_problem_keeps_to_its_budget_and_finds_the_same_alpha(
     before = gram.total
     for rule in ("evidence", "gcv"):
         assert est.curve(rule).best == pytest.approx(exact.curve(rule).best, rel=0.1)
-    assert gram.total - before < 3 * gram.budget
+    assert gram.total - before < 3500
