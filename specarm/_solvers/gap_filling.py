@@ -69,6 +69,11 @@ class GapFillingSolver(ConjugateGradientSolver):
             rhs.shape
         )
 
+    @property
+    def _floor(self) -> float:
+        """The energy of a harmless error in the gaps under unit noise; 0 unless the preconditioner can measure it."""
+        return policy.CLOSE_ENOUGH**2 if self._periodic.suits_single and self._periodic.gaps.only_strips else 0.0
+
     def _filled(self, at: Modes, y: Array, size: float, rtol: float, floor: float, warm: WarmStart) -> Array:
         """Return the coefficients of the frame `y`, of this norm, with its gaps filled to `rtol` or the energy `floor`.
 
@@ -108,8 +113,7 @@ class GapFillingSolver(ConjugateGradientSolver):
         limit = rtol * (size := norm(y)) / 2  # what is left on a frame lies in well passed waves, and is not amplified
         if (whole := self._from_frame(at, y, lambda r: norm(r) <= limit, data.warm)) is not None:
             return whole
-        is_bounded = self._periodic.suits_single and self._periodic.gaps.only_strips
-        return self._filled(at, y, size, rtol, is_bounded * policy.CLOSE_ENOUGH**2 * data.noise, data.warm)
+        return self._filled(at, y, size, rtol, self._floor * data.noise, data.warm)
 
     def _unknown(self, coefficients: Array) -> Array:
         return double(self._grid.crop(self._grid.basis.inverse(coefficients, overwrite=True), self._grid.inside))
@@ -180,7 +184,7 @@ class GapFillingSolver(ConjugateGradientSolver):
 
         steps.shown = lambda filled: self.shown(error(filled))
         stack *= np.sqrt(at.weights(stack))
-        return list(map(error, self._in_gaps(at, gaps.values(stack), 0, rounded, until=steps)))
+        return list(map(error, self._in_gaps(at, gaps.values(stack), 0, rounded, until=steps, floor=self._floor)))
 
     def _known_variance(self, eps: float) -> float:
         return float(np.average(self._at(eps).variance, weights=self._grid.basis.counts))
