@@ -57,13 +57,9 @@ class Statistics:
         """Return the statistics with their arrays where the vectors of `space` lie."""
         other = copy.copy(self)
         for name in ("mean", "scatter", "exposure", "repeats"):
-            setattr(
-                other,
-                name,
-                None
-                if (own := getattr(other, name)) is None
-                else space.xp.asarray(host(own) if space.xp is np else own),
-            )
+            if (own := getattr(self, name)) is not None:
+                moved = space.xp.asarray(host(own) if space.xp is np else own) if self.count else None
+                setattr(other, name, space.xp.zeros(own.shape, own.dtype) if moved is None else moved)
         other.space = space
         return other
 

@@ -6,12 +6,12 @@ until its kernel is worth compiling.
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from specarm._backend.arrays import Array, on_gpu
+from specarm._backend.passes import fused
 
 _OWN = 16
 """The entries of one thread. They lie `threads` apart, so that neighbouring threads read neighbouring entries."""
@@ -65,11 +65,6 @@ def _xp(x: Array) -> Any:
     return sys.modules["cupy"] if on_gpu(x) else x.__array_namespace__()
 
 
-def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    fuse = functools.cache(lambda xp: xp.fuse(function))
-    return lambda first, *rest: (fuse(_xp(first)) if on_gpu(first) else function)(first, *rest)
-
-
 @functools.cache
 def _compiled(cupy: Any, name: str) -> Any:
     inputs, outputs, body = _SOURCES[name]
@@ -86,12 +81,12 @@ def welford(frames: Array, pull: Array, weight: Array, mean: Array, scatter: Arr
     return totals.sum().reshape(1) if count == 1 else parts.reshape(count, threads) @ cupy.ones(threads)
 
 
-@_fused
+@fused
 def relax(state: Array, share: Array, data: Array) -> None:
     state += share * (data - state)
 
 
-@_fused
+@fused
 def relax_pair(one: Array, two: Array, t01: Array, t11: Array, b0: Array, b1: Array, carry: float, data: Array) -> None:
     residual = data - one
     change = t01 * two + b0 * residual
@@ -109,13 +104,13 @@ def dot(a: Array, b: Array) -> Array:
     return xp.asarray(a, dtype=xp.float64) @ xp.asarray(b, dtype=xp.float64)
 
 
-@_fused
+@fused
 def combine(target: Array, keep: float, scale: Any, other: Array) -> None:
     target *= keep
     target += scale * other
 
 
-@_fused
+@fused
 def kalman(
     mean: Array, pull: Array, kept: Array, variance: Array, information: Array, rate: Array, data: Array, dt: float
 ) -> None:
@@ -137,20 +132,3 @@ def group(gain: Array, laplacian: Array, counts: Array, scales: tuple[float, flo
     cell[...] = 256 * row + (8 * 1023 - ((laplacian * scales[1]).view(np.int64) >> 49)).clip(0, 255)
     for column, amount in enumerate((counts, counts * gain, counts * laplacian)):
         sums[:, column] = np.bincount(cell, amount, len(sums))
-
-
-class ToeplitzInverses:
-    """Keeps the inverse Cholesky factors, O(k b^2) numbers, so that a product is two batched matrix products."""
-
-    def __init__(self, lags: Array) -> None:
-        xp, (order, count) = _xp(lags), lags.shape
-        index = xp.arange(order)
-        lag = index[:, None] - index[None, :]
-        columns = xp.asarray(lags.T, dtype=xp.complex128)
-        entries = xp.reshape(xp.take(columns, xp.reshape(xp.abs(lag), (-1,)), axis=1), (count, order, order))
-        self._root = xp.linalg.inv(xp.linalg.cholesky(xp.where(lag >= 0, entries, xp.conj(entries))))
-
-    def apply(self, x: Array) -> Array:
-        xp = _xp(x)
-        half = (self._root @ xp.asarray(x.T, dtype=xp.complex128)[:, :, None])[:, :, 0]
-        return xp.conj((xp.conj(half)[:, None, :] @ self._root)[:, 0, :]).T

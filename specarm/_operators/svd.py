@@ -123,7 +123,8 @@ def gram_svd(matrix: Array, least: float = 0.0) -> tuple[Array, Array, Array]:
     if len(matrix) < matrix.shape[1]:
         v, s, uh = gram_svd(matrix.T, least)
         return uh.T, s, v.T
-    squares, v = np.linalg.eigh(matrix.conj().T @ matrix)
+    with raising(matrix):
+        squares, v = np.linalg.eigh(matrix.conj().T @ matrix)
     rank = int(np.count_nonzero(squares > least * squares[-1]))
     s, vh = np.sqrt(squares[::-1][:rank]), v[:, ::-1][:, :rank].conj().T.copy()
     u = matrix @ vh.conj().T

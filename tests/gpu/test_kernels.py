@@ -3,7 +3,6 @@
 import array_api_strict as strict
 import numpy as np
 import pytest
-import scipy.linalg
 from numpy.testing import assert_allclose
 
 from specarm._backend import gpu_kernels as kernels
@@ -27,11 +26,3 @@ def test_against_the_host(name, dtype):
         assert_allclose(np.from_dlpack(result), expected, rtol=1e-12)
     for ours, host in zip(theirs, arguments, strict=True):
         assert_allclose(np.asarray(ours), host, rtol=1e-12)
-
-
-def test_toeplitz_inverses():
-    lags = np.fft.ifft(RNG.random((16, 3)) + 0.1, axis=0)[:6]
-    x = RNG.normal(size=(6, 3)) + 1j * RNG.normal(size=(6, 3))
-    solved = np.asarray(kernels.ToeplitzInverses(strict.asarray(lags)).apply(strict.asarray(x)))
-    for k in range(3):
-        assert_allclose(scipy.linalg.toeplitz(lags[:, k]) @ solved[:, k], x[:, k], rtol=1e-10)
