@@ -2,6 +2,7 @@
 
 from specarm._krylov.basis import KrylovBasis
 from specarm._krylov.block_cg import block_conjugate_gradients
+from specarm._krylov.bounded import bounded_minimum
 from specarm._krylov.cg import REORTHOGONALISE_BELOW, Sound, conjugate_gradients
 from specarm._krylov.golub_kahan import GolubKahan
 from specarm._krylov.lanczos import Lanczos
