@@ -17,6 +17,7 @@ from specarm._learning import Search
 from specarm._least_squares import LeastSquares, Whitened, Whitening
 from specarm._operators import Convolution, Diagonal, Operator, RealDomain, acting_on, as_operator, as_symmetric
 from specarm._solvers import ENGINES, require_dense
+from specarm.filters import Filter, tikhonov
 from specarm.noise import Stationary
 from specarm.priors import Prior, Smoothness
 
@@ -35,7 +36,7 @@ class Model:
     noise_cov : array_like, operator or `noise.Stationary`, optional
         The noise's covariance at ``dt = 1``, (m, m).
     prior : Prior, optional
-        One of `specarm.priors`. The default is ``Smoothness()``, whose order and length are learned.
+        One of `specarm.priors`. The default is ``Adaptive()`` where that pays, and otherwise ``Smoothness()``.
     baseline : array_like of shape (m, k), optional
         Columns that are fitted to the frame without penalty, such as a constant and a slope.
     mask : array_like of bool, optional
@@ -45,6 +46,8 @@ class Model:
         matrix-free. "direct" is a slow, independent reference.
     real : bool
         Whether the unknown is real though the operator or the frames are complex, as in MRI or impedance spectra.
+    nonnegative : bool
+        Whether the unknown is nowhere negative, as an intensity or a density is.
     corrections : "auto", or sequence of str
         What may be corrected where the frames clearly need it: "shift", "gain", "offset", "weight" and "outliers".
         "auto" is all that apply under a learned prior, and none under a fixed one. ``()`` turns them off.
@@ -69,13 +72,14 @@ class Model:
         engine: str = "auto",
         *,
         real: bool = False,
+        nonnegative: bool = False,
         corrections: Any = "auto",
         rtol: float = 1e-6,
         maxiter: int | None = None,
         progress: Callable[[str], object] | bool | None = None,
     ) -> None:
         self._stated = A = as_operator(A)
-        self.real = bool(real) or A.real_domain
+        self.nonnegative, self.real = bool(nonnegative), bool(real or nonnegative) or A.real_domain
         self.operator = A = RealDomain(A) if self.real and A.dtype.kind == "c" and not A.real_domain else A
         self.engine = one_of(engine, ENGINES, "engine")
         if not positive(rtol, "rtol") < 1:
@@ -85,6 +89,7 @@ class Model:
         if prior is not None and not isinstance(prior, Prior):
             raise TypeError(f"prior must be an instance of a class in specarm.priors, such as Power(0); got {prior!r}")
         self.prior = (prior or Smoothness())._for(A)
+        self._may_adapt = prior is None or self.prior._adaptive
         self.corrections = checked_kinds(corrections, self._stated, self.prior.learned)
         self.prior_mean = parts.checked_mean(self.prior.mean, A)
         self.mask = None if mask is None else parts.checked_mask(mask, A)
@@ -226,7 +231,14 @@ class Model:
             NoiseFromRepeats(statistics, whitening, self.noise_level, self.noise_std, self.mask, shape),
         )
 
-    def least_squares(self, statistics: Statistics, shape_noise: bool = True) -> LeastSquares:
+    def adapts(self, alpha: float | str, method: Filter) -> bool:
+        """Say whether a read-out with these options may adapt the prior to the scene.
+
+        @private
+        """
+        return self._may_adapt and alpha == "auto" and method is tikhonov
+
+    def least_squares(self, statistics: Statistics, shape_noise: bool = True, adapts: bool = False) -> LeastSquares:
         """Return the problem that these frames pose. A learned prior for a blur is centred on their mean level.
 
         @private
@@ -234,7 +246,7 @@ class Model:
         A = (stated := self.whitening(statistics.mean.dtype.kind == "c")).operator
         free_level = self.prior.learned and self.baseline is None
         gain = A._flat_gain if free_level else None
-        shape = "white" if not shape_noise else "bars" if gain and not stated.is_complex else "weights"
+        shape = "white" if not shape_noise else "predicted" if adapts and gain and not stated.is_complex else "weights"
         frame, exposure, noise = self.mean_frame(statistics, False, shape)
         whitening = noise.whitening
         if free_level and not gain and parts.has_stray_offset(A, frame, whitening):
@@ -248,6 +260,17 @@ class Model:
         if noise.level is None:
             parts.require_variation(frame, centred, whitening)
         return LeastSquares(frame, centred, origin, noise.whitening, noise, statistics.count, statistics.time, exposure)
+
+    def require_linear(self, what: str) -> None:
+        """Raise if the model asks for more than a linear filter, naming `what` is only that.
+
+        @private
+        """
+        if self.nonnegative or self.prior._adaptive:
+            raise ValueError(
+                f"{what} is linear, so it takes neither nonnegative=True nor priors.Adaptive(). Use a plain "
+                "NonStationaryARM, or call specarm.nonnegative(est) on its estimate."
+            )
 
     def require_fixed_prior(self, what: str) -> None:
         """Raise if the prior's shape is still to be learned, naming `what` needs it fixed.
@@ -285,4 +308,5 @@ class Model:
         words = [repr(self.operator), f"noise={'correlated' if self.noise_cov else noise}", f"prior={self.prior!r}"]
         words += [] if self.baseline is None else [f"baseline={self.baseline.shape[1]} columns"]
         words += [] if self.mask is None else [f"mask={int(np.count_nonzero(self.mask))} entries"]
+        words += ["nonnegative=True"] * self.nonnegative
         return f"Model({', '.join(words)}, engine={self.engine!r})"

@@ -3,6 +3,8 @@
 Not here: guards against rounding, sizes that only cost time or memory, and the periodic drift's own checks.
 """
 
+from typing import NamedTuple
+
 # Reading the repeats
 FALSE_ALARM = 1e-6  # the chance, for each test, that clean data are taken for something else
 SIGMAS = 5  # the same for a test whose statistic is nearly normal
@@ -70,6 +72,7 @@ LEADING_MARGIN = 1e10  # eps over their gain, at which they would move the estim
 GRAM_MODES = 1e-13, 1e-9  # of the largest s^2: the eigenvalues of K* K that are kept, and those known to seven digits
 EIGEN_FLOPS = 7  # of its eigenvectors, over the cube of its side
 GRAM_BYTES = 1 << 29  # K* K of 8192 real unknowns, which "auto" forms once iterating has cost as much
+STORED_ENTRIES = 1 << 23  # an operator's matrix that was formed for that is kept for the adaptive prior, up to so many
 FACTORED_ROUNDS = 3500  # unknowns, up to which richer priors are judged by a factorisation if rough solves fall short
 USUAL_ROUNDS, BASIS_OVERHEAD = 12, 5  # of a search; the time of a Golub-Kahan step and its quadrature, in products
 SINGLE_STEP = 1000  # a frame's rms over its noise, up to which a GPU transforms it in float32, to 1e-4 of the noise
@@ -109,6 +112,7 @@ SMOOTH_BEND = 100  # a filter's curvature in log x; x^30 / (1 + x^30) is below i
 ROUGH_FILTER_STEPS = 400  # those resolve a gap in the spectrum at a jump; without a gap, no affordable number does
 ROUGH_IF_LARGE = 1 << 16, 100  # past so many unknowns, a refusal comes after so many steps
 OFF_THE_JUMP = 1.01  # the discrepancy's root puts a mode on a filter's jump; this takes it in, whatever the rounding
+BOUNDED_RTOL = 100, 1000  # times rtol, for a non-negative solve; and where alpha was chosen, and is far less sure
 DRAW_RTOL = 1e-2  # a draw's relative error, far below its scatter
 DRAW_RESIDUAL = 2  # noise levels; one on a frame has converged once it fits every entry so well
 DRAW_ENERGY = 0.5  # the directions that the last third of a draw's steps may still find, if it is to end
@@ -164,7 +168,6 @@ UNSEEN_NOISE = 8  # they hold at most so many times the noise of an undersampled
 HIDDEN_LOUDER = 4  # if the weakest modes could hold so much more noise than was fitted, the bars allow for that too
 DISAGREEMENT = 4  # between two rules' numbers of resolved modes; sound rules differ by up to 3 on real images
 ROBUST_GCV = 0.1  # the weight of plain GCV; Lukas (2006) advises 0.1 to 0.3
-COARSER = 10.0  # local detail, which scales the bars of photon counts, is what this multiple of alpha removes
 SETTLING, PRIOR_DRIFT = 0.3, 0.7  # how a fitted prior settles and moves with more data, from benchmarks/forecasts.py
 
 # A wandering unknown
@@ -207,3 +210,98 @@ LEFT_OUT = 0.1  # the signal-to-noise ratio below which a mode should hold only 
 LEFTOVER = (2, 1.2)  # such modes' power over the noise; a fit that ignores more takes some of the pattern for signal
 TRUSTED = 4  # the signal-to-noise ratio above which a mode's excess over the prior is chance, and not misfit
 RELAXED = 1.1  # a raised noise is lowered only while that cuts the expected squared error by more than this factor
+
+
+class Weights(NamedTuple):
+    """How an adaptive prior's variances follow the estimate."""
+
+    passes: float  # of local averaging of its squares; without any, edges and points sharpen to one step
+    floor: float  # the multiple of its mean variance from the noise that is added
+    power: float  # of that sum
+    caution: float  # the factor on the precision that the evidence gives, which the same data have shaped
+
+
+class Kind(NamedTuple):
+    """A kind of adaptive prior."""
+
+    name: str
+    shares: dict[int, float]  # of the precision, for each order of difference; order 0 is the height above the ground
+    mean: Weights
+    bars: Weights
+    trial: int  # rounds before it is judged
+    rounds: int  # the most further ones, if it is chosen
+    settled: float  # they end with one that moves the estimate by this share of its way from the stationary one
+    steps: int  # of conjugate gradients in a round; the next goes on from them
+    lead: float = 0  # standard errors by which it must predict better than the best so far
+    is_scaled: bool = True  # whether it has diagonal differences, and weights so uneven that they must precondition
+    share: float = (
+        1  # of the best gain so far that is enough, since a blurred prediction hardly shows how thin a line is
+    )
+
+
+# A prior that follows the scene. The kinds' numbers give the least error on the first scenes of benchmarks/scenes.py.
+DETAIL = Kind("detail", {1: 0.7, 2: 0.3}, Weights(1, 2.3, 1, 1.2), Weights(1, 2.5, 1, 0.33), 3, 12, 0.15, 4, 0, False)
+SMOOTH = DETAIL._replace(shares={1: 0.3, 2: 0.2, 3: 0.2, 4: 0.3}, mean=Weights(2, 0.3, 1, 1.35))
+SMOOTH_ORDER = 2.5  # the stationary order from which it replaces the first
+EDGES = (
+    Kind("edges", {1: 1}, Weights(0.45, 1, 1, 1.9), Weights(1, 0.7, 1, 0.8), 4, 12, 0.05, 8),
+    Kind("steps", {1: 1}, Weights(0, 30, 0.75, 5), Weights(1, 3, 0.75, 11), 6, 12, 0.03, 12, lead=2),
+)
+SPARSE = (
+    Kind(
+        "filaments", {0: 0.85, 2: 0.15}, Weights(0, 0.7, 0.62, 4.5), Weights(1, 4, 1, 1.2), 4, 12, 0.025, 6, share=0.6
+    ),
+    Kind("points", {0: 1}, Weights(0, 3, 0.75, 1.6), Weights(1, 3, 1, 3.2), 5, 16, 0.015, 10, lead=1),
+)
+DECISIVE_EVIDENCE = 1, 3  # the same in log evidence; and for points, which ruin a scene that has none
+DECISIVE_LEAD = 3.8, 3, 2  # those over the first kind; for heights; on a line or held-out entries, which are few
+# Neighbours' correlation in a residual, from which a sharper kind would win by fitting the model's error
+PATTERNED = 0.25
+MISCOLOURED = 0.08  # the same after whitening coloured noise, from which any kind would win by fitting that noise
+# Peaks of this skewness may be points, above this lead; the factor on their variance
+PEAKED, REFUTED, MAY_BE_POINTS = 3, -4, 10
+CATCHING_UP = 6  # pairs of further rounds, at most, for a kind that is gaining on the leader
+HOPELESS = -2  # the first kind's lead over the stationary prior, below which no other is tried
+OVERFIT = 2  # the log evidence that learned variances gain by chance
+OVERFIT_EACH = 0.4, 0.75, 1.2  # and for each resolved mode: if they are averaged, if hardly, and if they are of heights
+FEWEST_RESOLVED = 6, 20  # modes; fewer say nothing of where the detail lies, and are too few for a kurtosis
+RIVAL_STEPS, RIVAL_GAIN = (20, 1000), 1e-5  # the most for its fit, under a blur and any other operator; as below
+# A round goes on while a step gains this for each resolved mode, to so many times as long
+STEP_GAIN, STEP_PATIENCE = 5e-3, 5
+# The excess kurtosis of a fit that pays; in standard errors, on a large grid and a small one
+UNEVEN, UNEVEN_SIGMAS = 0.7, (3, 0.8)
+LEVEL_PASSED = 0.3  # of a random unknown's gain; below it, the data cannot check the long waves that edges imply
+GROUNDED = 1.0  # the interquartile range over the rms, below which a scene has a ground; a Gaussian's is 1.35
+GROUND_DEGREE = 2  # of its polynomial along each axis; a suppler one swallows the haze round filaments
+SPLIT_NOISE, HELD_ABOVE = 0.5, 2.7  # either leaves four fifths or more of the information to fit; the second, a tenth
+MOSTLY_FITTED = 0.5  # resolved modes for each datum, from which entries are held out
+MEASURED_MODES = 200  # resolved modes in all draws together, for an effective dimension within 10%
+MOST_ADAPTIVE_PROBES, PROBE_STEPS = 4, 3  # each probe goes on from the last round's solve
+# While a round leaves less of the effective dimension, the flat ground is still getting quieter
+SETTLED_DIMENSION = 0.88
+PATCH_ENTRIES = 40_000  # of a large blurred frame, on which the kinds are tried; fewer cannot tell them apart
+TRIED_UP_TO, FEW_ROUNDS = 1 << 21, 3  # a larger grid that is mostly margin gets the first kind, for so many rounds
+CHOSEN_AGAIN = 3  # a stream keeps its kind until it has run so many times as long
+# A background's spread over the contrast; the share that is so many of it below 0
+PLATEAU, UNDERSHOOT = 0.05, (0.02, 0.5)
+UNPASSED, MISFIT_AS_NOISE = 0.03, 60  # of the best gain; a local residual in such waves counts as this much more noise
+# Of the stationary variance, where true detail is about 1; and if the model is in doubt
+MOST_MOVED, PATTERN_KURTOSIS = (4, 1), 5
+POINT_LIKE = 10  # the excess kurtosis of a frame of points
+FACTORED_ADAPTIVE = 300  # entries of the grid, up to which each round is solved exactly
+SINGLE_ADAPTIVE = 3e4  # the frame's peak over its noise, below which single precision errs by under 1% of the noise
+LEVEL_PRECISION = 0.1  # a level that the operator cannot see is known to about three times the scene's contrast
+STIFFEST = 1e7  # a weight over the data's greatest; a greater one changes nothing, and rounds the data away
+LEAST_ENERGY = 1e-12  # of that contrast squared, in a variance
+BOUNDED_STEPS = 10, 100  # the least and most that put an adaptive estimate above zero afterwards
+FUNCTIONAL_STEPS, FUNCTIONAL_SHARE = (20, 300), 3e-3  # the same for a functional's variance, and its relative error
+DRAW_STEPS, DRAW_GAIN = 6, 1e-2  # the least of a draw, which then goes on as a round does
+CHEAP_GRID = 20_000, 200_000  # entries below which draws go further, and try both preconditioners
+ADAPTIVE_DRAWS, DRAWN_ENTRIES = (4, 16), 200_000  # the least and most for error bars, and their grids' entries in all
+SHARPENING = 1.5  # bars under fixed weights fall this much more slowly, in logarithms, than those of a stream
+STIFFNESS_STEP = 0.5  # in the logarithm of the local precision, against which their variance is tabulated
+SAMPLED_ENTRIES, GROWTH_SHOWS_FROM = 20_000, 200  # enough for a line or a quantile, and too few to trust one
+GROWTH_SURE, GROWTH_IN_ONE = 5, 2  # standard errors of the slope in one frame, and the range of variance that matters
+SAMPLES_OVERLAP = 1.5  # the factor on a standard error, since neighbouring second differences share their noise
+# No entry's variance is below that of so many counts, or this share of the average
+LEAST_COUNT, LEAST_GROWTH = 0.1, 1e-4

@@ -31,7 +31,7 @@ from specarm._operators import (
     without_rounding,
 )
 
-__all__ = ["Covariance", "Power", "Precision", "Prior", "Smoothness"]
+__all__ = ["Adaptive", "Covariance", "Power", "Precision", "Prior", "Smoothness"]
 
 _WAYS = ("variances", "covariance_matrix", "precision_matrix")
 
@@ -57,7 +57,7 @@ class Prior(Movable):
     learned = False
     mean: Array = None
     _code: int  # stands for the class in checkpoints, so it must never change
-    _margin = 0
+    _margin, _adaptive = 0, False
     _aspect: tuple[float, ...] = ()  # the weight of each axis in the Laplacian, if they differ
     _kept: tuple[int, ...] = ()  # axes that list quantities with scales of their own
     _on_grid = False  # whether it is a function of the Laplacian on a `Grid`
@@ -128,7 +128,7 @@ class Prior(Movable):
 
 
 class Smoothness(Prior):
-    """``Omega = (length^-2 - Laplacian)^-order`` on the unknown's grid: a Matern field. This is the default prior.
+    """``Omega = (length^-2 - Laplacian)^-order`` on the unknown's grid: a Matern field, the same everywhere.
 
     Parameters
     ----------
@@ -267,6 +267,27 @@ class Smoothness(Prior):
         extras += f", axis_orders={short(self.axis_orders)}" * any(self.axis_orders)
         extras += "" if self.scales is None else f", scales={short(self.scales)}"
         return f"Smoothness(order={short(self.order)}, length={short(self.length)}{extras})"
+
+
+class Adaptive(Smoothness):
+    """A Gaussian prior whose variance follows the scene: high at edges and points, and low on flat ground.
+
+    It starts from the fit of ``Smoothness()``, and learns the variance of each difference between neighbours by
+    reweighting. With no prior given, it is used wherever that fit says that it will pay; naming it uses it always.
+
+    Parameters
+    ----------
+    mean : float or array_like, optional
+        As for `Smoothness`. The variance follows the departure from it.
+    """
+
+    _adaptive = True
+
+    def __init__(self, mean: Any = None) -> None:
+        super().__init__(mean=mean)
+
+    def __repr__(self) -> str:
+        return "Adaptive()"
 
 
 def _longest_and_aspect(lengths: tuple[Any, ...]) -> tuple[float | None, tuple[float, ...]]:

@@ -14,7 +14,7 @@ LAYERS = [
     "priors noise",
     "_accumulate _solvers",
     "_corrections _learning",
-    "_model_parts",
+    "_adaptive _model_parts",
     "_model",
     "_results",
     "_joint",

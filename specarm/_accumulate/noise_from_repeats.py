@@ -38,8 +38,9 @@ class NoiseFromRepeats:
     ----------
     whitening, level, std, mask
         The shape of the mean frame's noise so far, and what the model states.
-    shape : {"white", "weights", "bars"}
-        Whether to look for uneven and correlated noise, and what a growth with the signal then enters.
+    shape : {"white", "weights", "predicted"}
+        Whether to look for uneven and correlated noise, and whether a growth with the signal is left to the adaptive
+        prior, which weighs each entry by its predicted variance.
 
     Attributes
     ----------
@@ -47,8 +48,8 @@ class NoiseFromRepeats:
         The whitened noise's standard deviation at ``dt = 1``; None if the evidence has to find it.
     relative_std : ndarray or float
         Each entry's standard deviation over `level`.
-    growth : ndarray of shape (m,), or None
-        The factor on each entry's variance that `whitening` leaves to the error bars; its average is 1.
+    growth : tuple of ndarray, or None
+        If it is so left: each entry's whitened sample variance over the average, and its repeats.
     evenness : float
         The share of the whitened frame that carries its noise, in effect: below 1 only with a `growth`.
     note : str
@@ -72,7 +73,7 @@ class NoiseFromRepeats:
             self.level = level = pooled_level(statistics, mask)
             self.note = "estimated from the repeats" if level else "fitted by the evidence"
             if level and shape != "white" and not self._rounding[1]:  # undithered, the scatter shows only the steps
-                self._shape_noise(statistics, level, mask, shape == "bars")
+                self._shape_noise(statistics, level, mask, shape == "predicted")
 
     def _shape_noise(self, statistics: Statistics, level: float, mask: Array, unweighted: bool) -> None:
         grid, parts = statistics.grid, self._parts
@@ -118,7 +119,8 @@ class NoiseFromRepeats:
         growing = growing / np.average(growing, weights=dof)
         if local is not None:
             self.whitening = self.whitening.weighted(np.sqrt(growing / relative).ravel())
-        self.growth, self.evenness = growing.ravel(), 1 / float(np.mean(growing**2))
+            variance = variance * growing / relative
+        self.growth, self.evenness = (variance, dof), 1 / float(np.mean(growing**2))
         return phrase
 
     def allow_for_offset(self, ones: Array) -> None:

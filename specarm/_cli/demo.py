@@ -19,7 +19,7 @@ def run(options: Namespace) -> None:
     check_picture(options.output)
     problem = problems.blur(_SIDE, _BLUR)
     print(f"A {_SIDE} x {_SIDE} scene with values from 0 to 1, blurred over {_BLUR:g} pixels, with noise {_NOISE:g}.")
-    print("The filter is told the blur. It learns the noise and how smooth the scene is.\n")
+    print("The filter is told the blur. It learns the noise, and where the scene is flat and where it has edges.\n")
     print("frames  error of their mean  error of specarm  its error bar  truth in the 95% band", flush=True)
 
     arm = specarm.NonStationaryARM(specarm.Model(problem.operator))

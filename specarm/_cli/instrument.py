@@ -45,10 +45,6 @@ class Instrument:
     def models(self, first: Grid, noise: np.ndarray | None, progress: Callable[[str], None]) -> list[specarm.Model]:
         """Return a model for each channel of frames like these, whose file may declare their `noise`."""
         options, shape, count = self._options, first.space, math.prod(first.channels)
-        if options.power is None:
-            prior: Any = specarm.priors.Smoothness(options.order, options.length)
-        else:
-            prior = specarm.priors.Power(options.power)
         if self.psfs is None:
             operators = [
                 specarm.as_operator(self._matrix, dims=options.dims and tuple(options.dims), dimsd=shape)
@@ -60,9 +56,9 @@ class Instrument:
             stds = list(np.broadcast_to(per_entry(options.noise_std, first, options, has_unit=True), (count, *shape)))
         if options.mask:
             masks = list(np.broadcast_to(per_entry(options.mask, first, options, has_unit=False) != 0, (count, *shape)))
-        shared = {
+        shared: dict[str, Any] = {
             "noise_cov": options.noise_cov and self._with_rows(options.noise_cov, math.prod(shape)),
-            "prior": prior,
+            "prior": _prior(options),
             "corrections": {"auto": "auto", "none": ()}.get(options.corrections[0], options.corrections),
             "baseline": self._baseline(shape),
             "progress": progress,
@@ -94,6 +90,14 @@ class Instrument:
         return np.column_stack([np.ravel(math.prod(map(np.power, axes, term))) for term in terms])
 
 
+def _prior(options: Namespace) -> specarm.priors.Prior | None:
+    if options.power is not None:
+        return specarm.priors.Power(options.power)
+    if options.prior == "smooth" or (options.order, options.length) != (None, None):
+        return specarm.priors.Smoothness(options.order, options.length)
+    return specarm.priors.Adaptive() if options.prior == "adaptive" else None
+
+
 def _check_combination(options: Namespace) -> None:
     for needed, names in _NEEDS.items():
         for name in names:
@@ -104,6 +108,13 @@ def _check_combination(options: Namespace) -> None:
     smoothness = (options.order, options.length)
     if options.power is not None and smoothness != (None, None):
         raise ValueError("--power replaces the smoothness prior, so it cannot go with --order or --length")
+    if options.prior == "smooth" and options.power is not None:
+        raise ValueError("--power replaces the smoothness prior, so it cannot go with --prior smooth")
+    plain = (*smoothness, options.power, options.alpha, options.method) == (None, None, None, "auto", "tikhonov")
+    if options.prior == "adaptive" and not plain:
+        raise ValueError(
+            "--prior adaptive learns all itself: leave out --order, --length, --power, --alpha and --method"
+        )
     if not isinstance(options.alpha, str) and options.power is None and None in smoothness:
         raise ValueError("a number for --alpha needs a fixed prior: add --power 0, or both --order and --length")
     if options.no_std and options.until_std:

@@ -193,6 +193,12 @@ def _add_solve(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("estimate").add_argument
     rules = ("auto", *specarm.RULES)
     add("--alpha", type=_alpha(*rules), default="auto", help=f"a number, or one of {', '.join(rules)} (default: auto)")
+    add(
+        "--prior",
+        choices=["auto", "adaptive", "smooth"],
+        default="auto",
+        help="a prior that follows the scene, or one smoothness for all of it (default: adaptive where that pays)",
+    )
     add("--order", type=number, help="order of the smoothness prior (default: learned)")
     add("--length", type=positive, help="its length in entries (default: learned)")
     add("--power", type=number, metavar="P", help="use the prior (K*K)^P instead; 0 is plain Tikhonov")

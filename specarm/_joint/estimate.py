@@ -14,6 +14,7 @@ from specarm._joint.group import Group
 from specarm._joint.problem import predicted
 from specarm._model import Model
 from specarm._results.estimate import Estimate
+from specarm._results.refinement import refined
 from specarm.filters import Filter
 
 
@@ -77,4 +78,4 @@ class JointEstimate(Estimate):
 def joint_estimate(model: Model, groups: Sequence[Group], time: float, alpha: float | str, method: Filter) -> Estimate:
     """Return the estimate from `groups` that took the total `time`, at a checked `alpha` or rule."""
     fit = JointFit(model, groups)
-    return JointEstimate(fit.solve(time, alpha, method), fit)
+    return JointEstimate(refined(fit.solve(time, alpha, method), model, alpha, method, {}), fit)

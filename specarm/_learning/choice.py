@@ -34,6 +34,10 @@ class Choice:
         The evidence, if error bars are to be averaged over what it leaves open.
     rough_spectrum : Spectrum or None
         The one that the rule saw, which on the matrix-free engine may hold only near the chosen eps.
+    is_doubted : bool
+        Whether the frame contradicted the model.
+    sharpening : float
+        The power to which a forecast raises the variance's fall, since more data will also sharpen the prior.
     """
 
     search: Search
@@ -45,6 +49,8 @@ class Choice:
     rough_spectrum: Spectrum | None = None
     disagreement: float | None = None
     warnings: tuple[str, ...] = ()
+    is_doubted: bool = False
+    sharpening: float = 1.0
 
     @cached_property
     def posteriors(self) -> list[WeightedPosterior]:
@@ -126,7 +132,7 @@ def by_rule(
         raise ValueError(f"there is one frame, and under this prior signal and noise look alike, {ASK_FOR_NOISE}")
     coloured = best.solver.whitening.correlation is not problem.whitening.correlation
     warnings, misfit, spectrum = _findings(result, noise, coloured), known.rounding, fit.best.spectrum
-    if warnings:
+    if is_doubted := bool(warnings):
         factor = PicardPlot(fit).relaxation(result.noise)
         best = replace(best, eps=factor * best.eps, noise=factor * best.noise)
         misfit += max(best.noise - (noise if noise and coloured else result.noise), 0.0)
@@ -152,7 +158,7 @@ def by_rule(
     if not coloured and (known.is_given or problem.whitening.correlation is None):
         warnings += doubt  # a fitted colour overstates the finest modes' noise, which misleads the other rules
     averaged = fit if rule == "evidence" else None
-    return Choice(search, best, level, rule, misfit, averaged, spectrum, disagreement, tuple(warnings))
+    return Choice(search, best, level, rule, misfit, averaged, spectrum, disagreement, tuple(warnings), is_doubted)
 
 
 def at_alpha(search: Search, problem: LeastSquares, alpha: float, warm: WarmStart) -> Choice:

@@ -247,6 +247,13 @@ class Whitening:
         return self._baseline_svd[1] @ self._on_baseline(self._normalise(residual))
 
 
+def neighbour_correlation(grid: Array, space: Space) -> float:
+    """Return the correlation of neighbouring entries, along the axis where it is greatest."""
+    lines = [np.moveaxis(grid, axis, 0) for axis, n in enumerate(grid.shape) if n > 1]
+    lagged = max((float(np.sum(line[1:].conj() * line[:-1]).real) for line in lines), default=0.0)
+    return float(space.total(lagged) / max(space.total(float(np.vdot(grid, grid).real)), 1e-300))
+
+
 class Whitened(Operator):
     """``K = W A`` for a `Whitening` W."""
 

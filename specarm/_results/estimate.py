@@ -9,17 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import ndtri
 
+from specarm._adaptive import Adapted
 from specarm._backend import Array, Seed, frozen, xp_of
 from specarm._checks import flat_on_grid, positive, whole
 from specarm._corrections import Corrections
 from specarm._errors import ConvergenceError, ModelWarning
 from specarm._learning import Choice, Curve, WeightedPosterior, apply_rule, rule_name
-from specarm._least_squares import LeastSquares
+from specarm._least_squares import LeastSquares, neighbour_correlation
 from specarm._model import Model
 from specarm._operators import as_numbers, squared
-from specarm._results.diagnostics import Diagnostics, neighbour_correlation
+from specarm._results.diagnostics import Diagnostics
 from specarm._results.forecast import Forecast, Time
-from specarm._results.local_scale import LocalScale
 from specarm.filters import Filter, tikhonov
 from specarm.priors import Prior
 
@@ -33,7 +33,7 @@ class Estimate:
 
     Error bars are the root of the expected squared error if the truth is drawn from the prior. For Tikhonov's method
     that is the posterior's standard deviation. Where the evidence leaves alpha, order or length open, they are averaged
-    over these, about `mean`. For a blur of photon counts they are scaled by the local noise and detail.
+    over these, about `mean`. Under an adaptive prior they follow the scene.
 
     Arrays are CuPy's if the frames were, and a `DistributedArray` if the operator is pylops-mpi's.
 
@@ -42,7 +42,7 @@ class Estimate:
     mean : ndarray
         The reconstruction, on the operator's `dims`; with an unknown boundary, on the frame's grid. Read-only.
     alpha : float
-        The scale of the prior's precision.
+        The scale of the prior's precision. If the prior was adapted, this and `prior` are the stationary fit's.
     count, time : int, float
         The number of frames, and their total duration.
     model : Model
@@ -51,21 +51,32 @@ class Estimate:
     """
 
     corrections = Corrections()
+    _adapted: Adapted | None = None
+    _is_bounded = False
 
     def __init__(
         self, model: Model, problem: LeastSquares, choice: Choice, method: Filter, unknown: Array, alpha: float | None
     ) -> None:
         self._problem, self._choice, self._method, self._unknown = problem, choice, method, unknown
-        self._solver = choice.best.solver
+        self._solver, self._stationary = choice.best.solver, choice
         self.model, self.count, self.time = model, problem.count, problem.time
         self._domain, self._frames = self.model.operator.domain, self.model.operator.codomain
         self._mean = _frozen(self._solver.shown(unknown))
         self.mean = self._domain.give(self._mean)
         self.alpha = choice.best.eps / self._eps_per_alpha if alpha is None else alpha
-        growth = problem.noise.growth
-        self._local = None if growth is None else LocalScale(problem.centred, growth, choice)
         self._stds: dict[bool, tuple[Array, float]] = {}
         self._shifts: dict[int, Array] = {}
+
+    def _with(
+        self, unknown: Array, is_bounded: bool, choice: Choice | None = None, adapted: Adapted | None = None
+    ) -> "Estimate":
+        """Return the estimate that goes on from this one to another `unknown`, and perhaps an adaptive `choice`."""
+        other = Estimate(self.model, self._problem, choice or self._choice, self._method, unknown, self.alpha)
+        other._stationary, other._adapted, other._is_bounded = self._choice, adapted, is_bounded
+        return other
+
+    def _allowed(self, values: Array) -> Array:
+        return self._domain.give(values.clip(0) if self._is_bounded else values)
 
     def _warn(self) -> "Estimate":
         """Issue what has been found wrong. With alpha and the noise both given, nothing has been looked for yet."""
@@ -85,8 +96,17 @@ class Estimate:
 
     @property
     def prior(self) -> Prior:
-        """The prior's shape, with a learned order and length filled in."""
+        """The stationary prior's shape, with a learned order and length filled in. An adaptive one starts from it."""
         return self._solver.prior
+
+    @property
+    def _prior_used(self) -> str:
+        return f"Adaptive(), following {self._adapted.learned.kind.name}" if self._adapted else repr(self.prior)
+
+    @property
+    def _growth(self) -> Array:
+        """Each entry's noise variance over the average, if one frame showed that it grows with the signal."""
+        return self._adapted.variance if self._adapted and self._problem.noise.growth is None else None
 
     @property
     def noise_std(self) -> Any:
@@ -95,6 +115,8 @@ class Estimate:
 
     @cached_property
     def _noise_std(self) -> Any:
+        if self._growth is not None:
+            return _frozen(self._choice.level * np.sqrt(self._growth).reshape(self.model.operator.dimsd))
         given = self.model.noise_std
         return self._choice.level * self._problem.noise.relative_std if given is None else given
 
@@ -174,10 +196,8 @@ class Estimate:
                 total, error = total + part.weight * part.noise * variance, error + part.weight * part_error
             if bias and len(parts := self._choice.posteriors) > 1:
                 total += sum(part.weight * squared(self._solver.shown(self._shift(part))) for part in parts)
-            local = self._local
-            scale = self._solver.shown(local.scale if bias else local.noise_scale) if local else 1
             offset = np.abs(self._solver.shown(self._offset)) if bias else 0
-            self._stds[bias] = _frozen(np.hypot(np.sqrt(total) * scale, offset)), error
+            self._stds[bias] = _frozen(np.hypot(np.sqrt(total), offset)), error
         return self._stds[bias]
 
     def std(self, bias: bool = True) -> Array:
@@ -203,7 +223,7 @@ class Estimate:
         if not positive(level, "level") < 1:
             raise ValueError(f"level is a probability between 0 and 1, such as 0.95; got {level!r}")
         half = ndtri(0.5 + level / 2) * self._std(True)[0] * ((1 + 1j) / math.sqrt(2) if self._solver.is_complex else 1)
-        return self._domain.give(self._mean - half), self._domain.give(self._mean + half)
+        return self._allowed(self._mean - half), self._domain.give(self._mean + half)
 
     def sample(self, count: int = 1, rng: Seed = None) -> Array:
         """Draw `count` unknowns that the data allow, of shape ``(count, *mean.shape)``."""
@@ -216,10 +236,8 @@ class Estimate:
             error = math.sqrt(part.noise) * part.solver.draw(part.eps, self._method, True, rng)
             # Either sign of the shift keeps the samples centred on `mean`, with the variance that `std` reports.
             error = error + rng.choice([-1, 1]) * self._shift(part)
-            if self._local:
-                error = self._local.of_draw(error, part.solver, part.eps)
             sample[...] = self._mean + part.solver.shown(error + rng.standard_normal() * self._offset)
-        return self._domain.give(samples)
+        return self._allowed(samples)
 
     def _weights(self, weights: Any) -> Array:
         """Return the conjugate of a functional's weights, on the whole flat unknown."""
@@ -249,8 +267,7 @@ class Estimate:
         for part in self._choice.posteriors:
             spread = abs(self._inner(w, self._shift(part))) ** 2
             variance += part.weight * (part.noise * part.solver.quadratic(w, part.eps, self._method, True) + spread)
-        scale = self._local.of_functional(w) if self._local else 1
-        return self._inner(w, self._unknown), math.hypot(math.sqrt(variance) * scale, abs(self._inner(w, self._offset)))
+        return self._inner(w, self._unknown), math.hypot(math.sqrt(variance), abs(self._inner(w, self._offset)))
 
     _forecaster: ClassVar[type[Forecast]] = Forecast
 
@@ -306,7 +323,7 @@ class Estimate:
         name = rule_name(rule or ("evidence" if self._choice.rule == "given" else self._choice.rule))
         fitted = name == "evidence" and self._problem.noise.level is None
         method = tikhonov if self._method.fixed_gain else self._method
-        curve = apply_rule(name, self._choice.spectrum, None if fitted else self._choice.best.noise, method)
+        curve = apply_rule(name, self._stationary.spectrum, None if fitted else self._choice.best.noise, method)
         return replace(curve, alpha=curve.alpha / self._eps_per_alpha, best=curve.best / self._eps_per_alpha)
 
     def picard(self) -> tuple[Array, Array]:
@@ -315,8 +332,8 @@ class Estimate:
         Both are in units of the mean frame's noise, and the singular values include the prior's standard deviation:
         data that follow the model lie near ``sqrt(1 + s^2)``. Large problems give an rms value for each group of modes.
         """
-        gain, _, count, power = self._choice.spectrum.by_falling_gain()
-        return np.sqrt(gain / self._choice.best.eps), np.sqrt(power / count / self._choice.best.noise)
+        gain, _, count, power = self._stationary.spectrum.by_falling_gain()
+        return np.sqrt(gain / self._stationary.best.eps), np.sqrt(power / count / self._choice.best.noise)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -324,7 +341,7 @@ class Estimate:
         problem, choice, whitening = self._problem, self._choice, self._solver.whitening
         residual = whitening.apply(problem.frame - self._predicted.ravel())
         noise, checks = problem.variance(choice.level), problem.noise.checks
-        spectrum, eps = choice.rough_spectrum, np.array(choice.best.eps)
+        spectrum, eps = None if self._adapted else choice.rough_spectrum, np.array(choice.best.eps)
         used = spectrum.free + float(spectrum.dimension(eps)) if spectrum else self.effective_dimension
         dof = max(whitening.dof - used, 1e-9)
         chi2 = whitening.space.dot(residual, residual) / (noise * dof)
@@ -338,8 +355,10 @@ class Estimate:
             engine=choice.search.family.engine,
             reason=choice.search.reason,
             rule=choice.rule,
-            prior=repr(self.prior),
-            noise=problem.noise.note + ("; it is correlated between entries" if coloured else ""),
+            prior=self._prior_used,
+            noise=problem.noise.note
+            + "; it grows with the signal" * (self._growth is not None)
+            + ("; it is correlated between entries" if coloured else ""),
             reduced_chi2=chi2,
             residual_correlation=neighbour_correlation(whitening.on_grid(residual), self._frames),
             rule_disagreement=choice.disagreement,
@@ -355,6 +374,6 @@ class Estimate:
         shape = (self._domain.size,) if self._domain.scattered else self._mean.shape
         noise = float(np.nanmean(np.square(self._noise_std))) ** 0.5
         return (
-            f"Estimate(shape={shape}, frames={self.count}, alpha={self.alpha:.4g}, prior={self.prior!r}, "
+            f"Estimate(shape={shape}, frames={self.count}, alpha={self.alpha:.4g}, prior={self._prior_used}, "
             f"noise_std={noise:.4g}, engine={self._choice.search.family.engine!r})"
         )

@@ -79,6 +79,8 @@ class Forecast:
         if factor == 1:
             return self._now
         fall = self._pooled(factor)[0] / self._pooled(1.0)[0]
+        if (power := self._choice.sharpening) != 1:  # no error falls faster than the noise
+            fall = sorted((fall, fall**power, 1 / factor))[1]
         margin = ndtri(probability) * self._doubt(factor, fall) if factor > 1 else 0.0
         return self._now * math.sqrt(fall * math.exp(margin))
 

@@ -1,14 +1,12 @@
 """The minimiser of an estimate's objective among unknowns that are nowhere negative."""
 
-import math
-from collections.abc import Callable
-
 import numpy as np
 
-from specarm._backend import Array, Space, host
-from specarm._krylov import Lanczos, Settings
+from specarm import _policy as policy
+from specarm._backend import Array, Map, Space, host
+from specarm._krylov import bounded_minimum
 from specarm._results.estimate import Estimate
-from specarm._solvers import Objective, ReferenceFamily, dense_work
+from specarm._solvers import Objective, ReferenceFamily, Solver, dense_work
 from specarm.filters import tikhonov
 
 _DENSE_WORK = 1500**3
@@ -17,8 +15,9 @@ _DENSE_WORK = 1500**3
 def nonnegative(est: Estimate) -> Array:
     """Minimise the estimate's own objective, at its alpha and under its prior, subject to ``u >= 0``.
 
-    Small problems are solved exactly, by active sets. Large ones take accelerated projected gradient steps, each of
-    which costs a product with the operator and its adjoint. A baseline stays free.
+    Small problems are solved exactly, by active sets. Large ones take projected conjugate gradients. A baseline
+    stays free. For an estimate with error bars, and a prior that is learned under the bound, use
+    ``Model(nonnegative=True)``.
 
     Parameters
     ----------
@@ -31,11 +30,21 @@ def nonnegative(est: Estimate) -> Array:
     """
     if not isinstance(est, Estimate):
         raise TypeError(f"nonnegative takes the Estimate that solve() returns; got {type(est).__name__}")
+    if est._solver.is_complex:
+        raise ValueError("the unknown is complex, so it has no sign; pass real frames and a real operator")
+    space = est._domain
+    return space.give(space.xp.ascontiguousarray(est._solver.shown(bounded(est)).copy()))
+
+
+def bounded(est: Estimate) -> Array:
+    """Return that minimiser as the whole flat unknown, (n,)."""
     best, origin = est._choice.best, 0.0 if est._problem.origin is None else est._problem.origin
     solver, eps = best.solver, best.eps
-    if solver.is_complex:
-        raise ValueError("the unknown is complex, so it has no sign; pass real frames and a real operator")
-    space = solver.operator.domain
+    if est._is_bounded:
+        return est._unknown
+    if est._adapted:
+        return (est._adapted.above(-origin) + origin).clip(0)
+    space, rtol = solver.operator.domain, policy.BOUNDED_RTOL[est._choice.rule != "given"] * solver.settings.rtol
     small = dense_work(solver.operator, solver.prior) <= _DENSE_WORK and space.size <= 1500
     if small and (root := solver.root(eps)) is not None:
         u = space.xp.asarray(_by_active_sets(host(root), host(solver.mean(best.data, eps, tikhonov) + origin)))
@@ -44,11 +53,11 @@ def nonnegative(est: Estimate) -> Array:
         u = _by_active_sets(direct.root(eps), direct.mean(est._problem.centred, eps, tikhonov) + origin)
     elif objective := solver.objective(best.data, eps):
         grid = space if space.scattered else space.whole(objective.centre.size)
-        u = _by_gradients(objective, origin, grid, solver.settings)
+        u = _by_gradients(objective, origin, grid, solver, rtol)
     else:
         mean = solver.mean(best.data, eps, tikhonov) + origin
-        u = _by_multipliers(lambda w: solver.covariance(w, eps), mean, space, solver.settings)
-    return space.give(space.xp.ascontiguousarray(solver.shown(u.clip(0))))
+        u = _by_multipliers(lambda w: solver.covariance(w, eps), mean, space, solver, rtol)
+    return u.clip(0)
 
 
 def _by_active_sets(root: Array, mean: Array) -> Array:
@@ -72,36 +81,26 @@ def _by_active_sets(root: Array, mean: Array) -> Array:
 
 
 def _minimise(
-    apply: Callable[[Array], Array], offset: Array, lowest: Array, start: Array, space: Space, settings: Settings
+    problem: Objective, rhs: Array, lowest: Array, space: Space, solver: Solver, rtol: float, watched: Map
 ) -> Array:
-    """Minimise ``x apply(x) / 2 + x offset`` for ``x >= lowest``, by restarted FISTA (O'Donoghue and Candes 2015)."""
-    process = Lanczos(apply, space.normal(np.random.default_rng(0), False), space)
-    process.extend(12)
-    step = 1 / (1.1 * process.ritz()[0][-1])
-    x = ahead = mark = np.maximum(start, lowest)
-    momentum, count, marked = 1.0, 0, 0
-    while True:
-        previous, x = x, np.maximum(ahead - step * (apply(ahead) + offset), lowest)
-        moved, count = x - previous, count + 1
-        momentum = 1.0 if space.dot(ahead - x, moved) > 0 else momentum
-        following = (1 + math.sqrt(1 + 4 * momentum**2)) / 2
-        ahead, momentum = x + (momentum - 1) / following * moved, following
-        if count >= marked + max(10, marked // 5):
-            error = space.norm(x - mark) / (space.norm(x) or 1)
-            if error <= 100 * settings.rtol:
-                return x
-            settings.check("the non-negative solve", count, error)
-            mark, marked = x, count
+    """Minimise ``x apply(x) / 2 - x rhs`` for ``x >= lowest``, from the problem's centre."""
+    signs, settings = space.signs(np.random.default_rng(0), False), solver.settings
+    diagonal, inverse = space.dot(signs, problem.apply(signs)) / space.size, problem.precondition or np.copy
+    arguments = problem.apply, rhs, inverse, diagonal, lowest, problem.centre, space, settings
+    return bounded_minimum(*arguments, rtol, watched=watched)
 
 
-def _by_gradients(objective: Objective, origin: Array, space: Space, settings: Settings) -> Array:
-    apply, centre, ones = objective.apply, objective.centre, np.ones_like(objective.crop(objective.centre))
-    held = objective.embed(ones)
+def _by_gradients(objective: Objective, origin: Array, space: Space, solver: Solver, rtol: float) -> Array:
+    crop, centre = objective.crop, objective.centre
+    held = objective.embed(ones := np.ones_like(crop(centre)))
     lowest = np.where(held > 0, -objective.embed(origin * ones) / held.clip(1), -np.inf)
-    return objective.crop(_minimise(apply, -apply(centre), lowest, centre, space, settings)) + origin
+    found = _minimise(
+        objective, objective.apply(centre), lowest, space, solver, rtol, lambda x: solver.shown(crop(x)).ravel()
+    )
+    return crop(found) + origin
 
 
-def _by_multipliers(covariance: Callable[[Array], Array], mean: Array, space: Space, settings: Settings) -> Array:
+def _by_multipliers(covariance: Map, mean: Array, space: Space, solver: Solver, rtol: float) -> Array:
     """Solve the dual problem, which needs the posterior's covariance instead of its precision."""
-    multipliers = _minimise(covariance, mean, space.zeros(False), space.zeros(False), space, settings)
+    multipliers = _minimise(Objective(covariance, space.zeros(False), None), -mean, 0.0, space, solver, rtol, np.copy)
     return np.where(multipliers > 0, 0, mean + covariance(multipliers))

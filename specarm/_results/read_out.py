@@ -3,7 +3,7 @@
 from specarm import _policy as policy
 from specarm._errors import ConvergenceError
 from specarm._krylov import MAXITER
-from specarm._learning import at_alpha, by_rule
+from specarm._learning import at_alpha, by_rule, rule_name
 from specarm._least_squares import LeastSquares
 from specarm._model import Model
 from specarm._results.estimate import Estimate
@@ -22,7 +22,7 @@ def read_out(model: Model, problem: LeastSquares, alpha: float | str, method: Fi
         start = dict(warm) if caution == 1 else {}
         try:
             if isinstance(alpha, str):
-                choice = by_rule(search, problem, alpha, method, start, caution)
+                choice = by_rule(search, problem, rule_name(alpha), method, start, caution)
             else:
                 choice = at_alpha(search, problem, alpha, start)
             unknown = choice.best.solver.mean(choice.best.data, choice.best.eps, method)

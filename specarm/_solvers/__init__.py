@@ -10,6 +10,7 @@ from specarm._solvers.gap_filling import GapFillingFamily
 from specarm._solvers.golub_kahan import GolubKahanFamily, GolubKahanSolver
 from specarm._solvers.iterative import IterativeSolver, Work, probe_count
 from specarm._solvers.modal import ModalSolver
-from specarm._solvers.precision import fits_single
+from specarm._solvers.precision import fits_single, suits_single
 from specarm._solvers.reference import ReferenceFamily
 from specarm._solvers.shared_basis import SharedBasisFamily, shares_basis
+from specarm._solvers.variance import sampled_variance

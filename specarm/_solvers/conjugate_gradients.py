@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array
+from specarm._backend import Array, Map
 from specarm._errors import ConvergenceError
 from specarm._krylov import KrylovBasis, Lanczos, Settings, conjugate_gradients, error_bound
 from specarm._least_squares import Spectrum, Whitening
@@ -145,13 +145,13 @@ class ConjugateGradientSolver(PerturbedSolver):
     def objective(self, data: Work, eps: float) -> Objective:
         coordinates, basis = self.coordinates, self.coordinates.basis
 
-        def apply(u: Array) -> Array:
-            return basis.inverse(coordinates.unfold(self._normal(coordinates.fold(basis.forward(u)), eps)))
+        def on_grid(map_: Map) -> Map:
+            return lambda u: basis.inverse(coordinates.unfold(map_(coordinates.fold(basis.forward(u)))))
 
         centre = basis.inverse(coordinates.unfold(self.working_mean(data, eps, self.rtol)))
-        if not (grid := coordinates.grid):
-            return Objective(apply, centre)
-        return Objective(apply, centre, partial(grid.crop, part=grid.inside), partial(grid.embed, part=grid.inside))
+        grid, inverse = coordinates.grid, self._preconditioner(eps, False)
+        ends = [partial(way, part=grid.inside) for way in (grid.crop, grid.embed)] if grid else []
+        return Objective(on_grid(lambda c: self._normal(c, eps)), centre, inverse and on_grid(inverse), *ends)
 
 
 class ConjugateGradientFamily(SolverFamily):

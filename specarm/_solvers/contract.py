@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from specarm import _policy as policy
-from specarm._backend import Array
+from specarm._backend import Array, Map
 from specarm._krylov import Settings
 from specarm._least_squares import Spectrum, Whitened, Whitening
 from specarm._operators import Operator
@@ -31,6 +31,8 @@ class Objective:
     apply: Callable[[Array], Array]
     centre: Array
     """The unconstrained minimiser on that grid."""
+    precondition: Map | None
+    """A rough inverse of `apply`."""
     crop: Callable[[Array], Array] = lambda grid: grid
     """Gives the unknown that a grid holds."""
     embed: Callable[[Array], Array] = lambda unknown: unknown

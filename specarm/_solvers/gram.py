@@ -43,6 +43,8 @@ class Gram:
         self._latest: tuple[object, Array] | None = None
         self._allowance = self._limit = math.inf
         self.is_auto = False
+        self.stored: Array = None
+        """The operator's own matrix, if it was formed on the way and is small."""
 
     @property
     def budget(self) -> int:
@@ -130,7 +132,9 @@ class Gram:
             (old, matrix), self._formed = self._formed, None
             matrix = _congruent(onto, _congruent(old.rows_to_unknown, matrix))
         elif math.prod(K.shape) <= MAX_DENSE:
-            matrix = (matrix := onto(K.todense())).conj().T @ matrix
+            matrix = self._whitening.operator.todense()
+            self.stored = matrix if matrix.size <= policy.STORED_ENTRIES else None
+            matrix = (matrix := onto(self._whitening.apply(matrix.T).T.copy())).conj().T @ matrix
         else:
             matrix = _congruent(onto, by_rows(lambda u: K._rmatvec(K._matvec(u)), np.eye(K.shape[1], dtype=K.dtype)).T)
         if not np.isfinite(matrix).all():

@@ -101,7 +101,8 @@ class SharedBasisSolver(ModalSolver):
             return self.right.inverse(total * self.right.forward(u), overwrite=True) + eps * self._uncovered(u)
 
         centre = self.right.inverse(self.values.conj() * data.coefficients / total, overwrite=True)
-        return Objective(apply, centre)
+        inverse = (lambda r: self.right.inverse(self.right.forward(r) / total)) if self._covers else None
+        return Objective(apply, centre, inverse)
 
 
 class SharedBasisFamily(SolverFamily):

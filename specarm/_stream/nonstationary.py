@@ -11,13 +11,14 @@ from specarm._learning import rule_name
 from specarm._model import Model
 from specarm._results.estimate import Estimate
 from specarm._results.read_out import read_out
+from specarm._results.refinement import refined
 from specarm._solvers import WarmStart
 from specarm._stream.base import StreamFilter, intake_of
 from specarm._stream.checkpoint import named
 from specarm._stream.fingerprint import fingerprint, require_same
 from specarm._stream.group_entries import groups_entries
 from specarm._stream.wandering import Wandering
-from specarm.filters import Filter, as_filter
+from specarm.filters import Filter, as_filter, tikhonov
 
 
 class NonStationaryARM(StreamFilter):
@@ -37,6 +38,8 @@ class NonStationaryARM(StreamFilter):
     def __init__(self, model: Model, process_noise: float = 0.0) -> None:
         super().__init__(model)
         self.process_noise = positive(process_noise, "process_noise", zero=True)
+        if self.process_noise:
+            model.require_linear("A filter with process_noise")
         self._wandering = Wandering(model, self.process_noise) if self.process_noise else None
         self._groups = Groups.of(model)
         self._warm: WarmStart = {}
@@ -174,8 +177,13 @@ class NonStationaryARM(StreamFilter):
             estimate = joint_estimate(self.model, self._groups.used, self.time, alpha, chosen)
         else:
             settled = own.repeats.settled()
-            problem = replace(self.model.least_squares(settled.statistics), count=self.count, time=self.time)
+            problem = replace(
+                self.model.least_squares(settled.statistics, adapts=self.model.adapts(alpha, chosen)),
+                count=self.count,
+                time=self.time,
+            )
             estimate = read_out(self.model, problem, alpha, chosen, self._warm)
+            estimate = refined(estimate, self.model, alpha, chosen, self._warm)
             estimate.corrections = settled.corrections
         self._latest = (self.count, alpha, method), estimate
         return estimate
@@ -183,9 +191,14 @@ class NonStationaryARM(StreamFilter):
 
 def checked_options(model: Model, alpha: float | str, method: str | Filter) -> float | str:
     """Return `alpha` as a number or a rule's name, or raise if the options of a read-out are wrong."""
-    as_filter(method)
+    chosen = as_filter(method)
     if isinstance(alpha, str):
-        return rule_name(alpha)
-    alpha = positive(alpha, "alpha")
-    model.require_fixed_prior("a numeric alpha")
+        alpha = "auto" if alpha == "auto" and model.adapts(alpha, chosen) else rule_name(alpha)
+    else:
+        alpha = positive(alpha, "alpha")
+        model.require_fixed_prior("a numeric alpha")
+    if model.prior._adaptive and not model.adapts(alpha, chosen):
+        raise ValueError("priors.Adaptive() learns its own scale: leave alpha and method out, or use Smoothness()")
+    if model.nonnegative and chosen is not tikhonov:
+        raise ValueError("nonnegative=True bounds Tikhonov's estimate: leave method out, or use nonnegative(est)")
     return alpha

@@ -51,6 +51,7 @@ class FixedGainFilter(StreamFilter):
                 f"the gain is set before data arrive, so alpha must be a number or a list of them; got {alpha!r}"
             )
         self.alphas = tuple(positive(value, "alpha") for value in (alpha if np.ndim(alpha) else [alpha]))
+        model.require_linear("A filter of fixed gain")
         model.require_fixed_prior("a numeric alpha")
         self._method, self._level = method, model.noise_level
         self._history = History(STEPS[method].factor) if isinstance(method, str) else PairHistory.of(method)

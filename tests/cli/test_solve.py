@@ -195,3 +195,14 @@ def test_help_imports_nothing_heavy():
     assert "--until-std" in done.stdout
     assert "specarm._cli" in imported
     assert not imported & {"numba", "pylops", "matplotlib", "astropy", "h5py", "tifffile"}
+
+
+@pytest.mark.parametrize(
+    ("word", "prior"), [("smooth", specarm.priors.Smoothness), ("adaptive", specarm.priors.Adaptive)]
+)
+def test_the_prior_can_be_named(cli, scans, word, prior):
+    summary = cli.ok(f"solve scans.npy --psf psf.npy --prior {word} -o out.npz")
+    est = specarm.solve(specarm.Convolution(scans.psf, (40,)), scans.frames, prior=prior())
+    np.testing.assert_allclose(np.load("out.npz")["mean"], est.mean, rtol=1e-6, atol=1e-9)
+    assert summary["diagnostics"]["prior"].startswith(prior.__name__)
+    assert cli.run(f"solve scans.npy --psf psf.npy --prior {word} --power 0 -o other.npz")[0] != 0

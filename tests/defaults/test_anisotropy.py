@@ -79,7 +79,7 @@ def sampled(truth, seed):
 def test_layers_are_learned(widths, seed):
     truth = scipy.ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(70, 60)), widths)
     A, y = sampled(truth, seed)
-    est = solve(A, y)
+    est = solve(A, y, prior=Smoothness())
     even = min(distance(solve(A, y, prior=Smoothness(None, length)).mean, truth) for length in (1, 3, 10))
     assert distance(est.mean, truth) < 0.5 * even
     again = solve(A, y, est.alpha, prior=est.prior, noise_std=est.noise_std)

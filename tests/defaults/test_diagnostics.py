@@ -81,7 +81,7 @@ def test_understated_noise_is_overruled(engine):
     frame = PHILLIPS.frames(1, STD, rng=0)
     with pytest.warns(ModelWarning, match="does not fit"):
         est = specarm.solve(PHILLIPS.operator, frame, noise_std=STD / 5, engine=engine, rtol=1e-4)
-    told = specarm.solve(PHILLIPS.operator, frame, noise_std=STD, engine=engine)
+    told = specarm.solve(PHILLIPS.operator, frame, noise_std=STD, engine=engine, prior=priors.Smoothness())
     assert PHILLIPS.error(est.mean) < 1.5 * PHILLIPS.error(told.mean)
     assert est.diagnostics.reduced_chi2 == pytest.approx(25, rel=0.35)
 

@@ -106,7 +106,8 @@ def brick_wall(psf, std, boundary="unknown"):
     cut = np.s_[128:288, 128:288]
     A = Convolution(psf / psf.sum(), scene[cut].shape, boundary)
     frame = scipy.signal.fftconvolve(scene, A.psf, "same")[cut] if boundary == "unknown" else A.matvec(scene[cut])
-    return specarm.solve(A, frame + std * np.random.default_rng(0).normal(size=frame.shape), rtol=1e-3), scene[cut]
+    frame = frame + std * np.random.default_rng(0).normal(size=frame.shape)
+    return specarm.solve(A, frame, prior=priors.Smoothness(), rtol=1e-3), scene[cut]
 
 
 @pytest.mark.filterwarnings("error::specarm.ModelWarning")

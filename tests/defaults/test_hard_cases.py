@@ -55,7 +55,9 @@ def test_ripple_that_only_huge_amplitudes_can_fit():
 
 
 def test_understated_noise_without_a_factorisation():
-    low, told = (solve(P.operator, P.frames(1, STD, rng=0), noise_std=s, engine="matrix-free") for s in (STD / 5, STD))
+    frame, options = P.frames(1, STD, rng=0), {"engine": "matrix-free"}
+    low = solve(P.operator, frame, noise_std=STD / 5, **options)
+    told = solve(P.operator, frame, noise_std=STD, prior=priors.Smoothness(), **options)
     assert P.error(low.mean) < 1.5 * P.error(told.mean)
 
 

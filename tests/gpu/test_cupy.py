@@ -298,3 +298,13 @@ def test_ones_own_filter_and_prior(cupy, method, engine):
     A = Convolution([0.2, 0.5, 0.3], 6, "periodic")
     model = Model(A, noise_std=0.4, prior=OwnPrior(), engine=engine)
     compare(cupy, model, random_frames(A), ENGINES[engine], alpha=0.7, method=method)
+
+
+@pytest.mark.parametrize("side", [12, 48])
+def test_points_above_zero(cupy, side):
+    sky, rng = np.full((side, side), 0.1), np.random.default_rng(0)
+    sky[tuple(rng.integers(0, side, (2, side // 3)))] = 10
+    A = specarm.Convolution(np.outer(*[[1, 4, 6, 4, 1]] * 2) / 256, sky.shape, "reflect")
+    frames = A @ sky + 0.02 * rng.normal(size=(3, *sky.shape))
+    ours, _ = compare(cupy, Model(A, nonnegative=True), frames, 1e-3, 0.1)
+    assert "Adaptive" in ours.diagnostics.prior and distance(fetched(cupy, ours.mean), sky) < 0.2

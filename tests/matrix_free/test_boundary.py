@@ -7,7 +7,7 @@ from reference_solution import distance
 from skimage import data, restoration
 
 import specarm
-from specarm import Convolution, ModelWarning
+from specarm import Convolution, ModelWarning, priors
 
 SCENE = data.camera().reshape(256, 2, 256, 2).mean(axis=(1, 3)) / 255
 CUT = np.s_[50:130, 70:150]
@@ -27,8 +27,12 @@ def photograph(psf, std):
 @pytest.mark.parametrize("psf", [gaussian(1.5), np.eye(7) / 7], ids=["gaussian", "motion"])
 def test_the_error_keeps_falling_with_the_noise(psf):
     A = Convolution(psf, (80, 80))
-    errors = [distance(specarm.solve(A, photograph(psf, std)).mean, SCENE[CUT]) for std in (1e-2, 1e-3, 1e-4, 1e-5)]
-    assert (np.diff(errors) < 0).all()
+    frames = [photograph(psf, std) for std in (1e-2, 1e-3, 1e-4, 1e-5)]
+    errors, adapted = (
+        np.array([distance(specarm.solve(A, frame, prior=prior).mean, SCENE[CUT]) for frame in frames])
+        for prior in (priors.Smoothness(), None)
+    )
+    assert (np.diff(errors) < 0).all() and (adapted <= errors).all()
     assert errors[-1] < 0.7 * errors[0]
 
 

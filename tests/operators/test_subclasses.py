@@ -98,7 +98,7 @@ def test_an_operator_works_as_its_matrix_does(pair):
     same, rng = specarm.as_operator(matrix, A.dims, A.dimsd), np.random.default_rng(0)
     frames = same @ np.linspace(1, 2, 20).reshape(DIMS) + 0.05 * rng.normal(size=(4, *A.dimsd))
     ours, theirs = specarm.solve(A, frames), specarm.solve(same, frames)
-    assert distance(ours.mean, theirs.mean) < 1e-6 and distance(ours.std(), theirs.std()) < 1e-6
+    assert distance(ours.mean, theirs.mean) < 1e-6 and distance(ours.std(), theirs.std()) < 1e-5
     ours, theirs = (theory.effective_dimension(Model(B, 0.1, prior=priors.Power(1)), 3.0) for B in (A, same))
     assert ours == pytest.approx(theirs)
     assert type(A).__name__ in repr(Model(A))

@@ -183,3 +183,39 @@ def test_a_widefield_volume_takes_few_transforms_for_its_mean_and_bars(data_dir)
     assert est._choice.search.family.gram.total < 200  # as many as 50 steps of Richardson-Lucy
     assert np.std(est.residual) < 0.05 * np.std(frame)
     assert np.std(est.mean) > 1.5 * np.std(frame)
+
+
+@tolerant
+def test_subaru_gains_from_the_adaptive_prior(data_dir):
+    image, psf = galaxy(data_dir, "subaru")
+    assert subaru_score(data_dir, specarm.solve(Convolution(psf, image.shape), image).mean) >= 0.92
+
+
+@tolerant
+def test_bright_stars_leave_the_sky_quiet_and_the_faint_ones_in_place(data_dir):
+    from astropy.io import fits
+
+    parts = (data_dir / f"decam_stars/170316_062107_z_{part}.fits" for part in ("image", "psf"))
+    image, psf = (fits.getdata(part).astype(float) for part in parts)
+    est = specarm.solve(Convolution(psf, image.shape), image)
+    assert est.mean[70:170, 30:220].std() < 0.5 * image[70:170, 30:220].std()
+    assert np.abs(scipy.ndimage.uniform_filter(np.nan_to_num(est.residual), 7)).max() < 1.5 * est.noise_std
+
+
+@tolerant
+def test_a_two_photon_burst_predicts_its_other_frames(data_dir):
+    from tifffile import imread
+
+    frames, bell = imread(data_dir / "two_photon/example.tif")[:, :, 4:], np.exp(-0.5 * np.arange(-4, 5) ** 2)
+    est = specarm.solve(Convolution(np.outer(bell, bell) / bell.sum() ** 2, frames.shape[1:]), frames[::2])
+    assert np.sqrt(np.mean((est.predicted - frames[1::2].mean(axis=0)) ** 2)) < 304
+
+
+@tolerant
+def test_a_non_negative_nucleus_has_no_dark_halo(data_dir):
+    from tifffile import imread
+
+    frame, psf = (imread(data_dir / "widefield_nucleus" / name) for name in ("dapi_001.tif", "psf_bornwolf.tif"))
+    plane = specarm.solve(Convolution(psf / psf.sum(dtype=float), frame.shape), frame, nonnegative=True).mean[20]
+    away = scipy.ndimage.distance_transform_edt(~scipy.ndimage.binary_fill_holes(plane > 0.25 * plane.max()))
+    assert np.median(plane[(away > 3) & (away < 10)]) > 0.7 * np.median(plane[away > 25]) > 0
