@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.harness import fresh
 from benchmarks.page import PAGE, measure, split
 
-SUITE = ("speed", "matrix_free", "error_bars", "engines", "scaling", "accuracy", "flaws", "forecasts")
+SUITE = ("speed", "matrix_free", "error_bars", "engines", "scaling", "accuracy", "scenes", "flaws", "forecasts")
 SUITE += ("frames", "wandering", "drift", "monte_carlo", "files", "calls", "mpi")
 ON_REQUEST = ("gpu",)
 

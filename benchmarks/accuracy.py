@@ -2,8 +2,8 @@
 
 The images are under a Gaussian, a disc and a motion blur, at noise 3e-2, 3e-3 and 3e-4, and cut from the wider scene.
 "Noise found" is over the true level; one frame with very low noise hardly shows that level under a blur with zeros.
-The photon counts are ten frames of 96 x 96 under a Gaussian blur. "Weighted" gives the fitted noise back as
-`noise_std`, and "features" are the pixels a quarter of the range or more from the median. Smoothed noise has a
+The photon counts are ten frames of 96 x 96 under a Gaussian blur. "Stationary" is `Smoothness()`,
+and "features" are the pixels a quarter of the range or more from the median. Smoothed noise has a
 Gaussian's width in pixels and an rms of 3e-2 or 3e-3, on the first five images rounded to 8 bits.
 """
 
@@ -152,7 +152,9 @@ def images(size=256):
             est = specarm.solve(specarm.Convolution(psf, y.shape), y)
             peer = restoration.unsupervised_wiener(y, psf, clip=False, rng=0)[0]
             ratio = distance(est.mean, truth) / distance(peer, truth)
-            found[name].append((ratio, covered(est, truth).mean(), est.noise_std / std, bool(est.diagnostics.warnings)))
+            found[name].append(
+                (ratio, covered(est, truth).mean(), np.mean(est.noise_std) / std, bool(est.diagnostics.warnings))
+            )
     return [
         {
             "image": name,
@@ -168,7 +170,7 @@ def images(size=256):
 
 
 def photons():
-    """Return one row for each scene and rate of counts: the default beside a fit that is weighted by the same noise."""
+    """Return one row for each scene and rate of counts: the default beside the stationary prior."""
     from skimage import color, data
 
     stars = (color.rgb2gray(data.hubble_deep_field())[200:296, 200:296] - 0.08).clip(0)
@@ -182,7 +184,7 @@ def photons():
             counts = np.random.default_rng(0).poisson((A @ (rate * scene)).clip(0), (10, *scene.shape))
             default = specarm.solve(A, counts)
             row = {"scene": name, "peak counts": rate}
-            for kind, est in {"": default, ", weighted": specarm.solve(A, counts, noise_std=default.noise_std)}.items():
+            for kind, est in {"": default, ", stationary": specarm.solve(A, counts, prior=priors.Smoothness())}.items():
                 inside = covered(est, rate * scene)
                 row[f"error{kind}"] = distance(est.mean, rate * scene)
                 row |= {f"coverage{kind}": inside.mean(), f"on features{kind}": inside[features].mean()}
@@ -217,7 +219,7 @@ def smoothed_noise(size=256):
 def summary(rules, cases, pictures, counts, smoothed):
     """Return the main figures of the other tables."""
     worst = {width: max(row["worst"] for row in smoothed if row["noise's width"] <= width) for width in (1.5, 2.5)}
-    weighted = max(row["error, weighted"] / row["error"] for row in counts)
+    over = max(row["error"] / row["error, stationary"] for row in counts)
     default = next(row for row in rules if row["method"] == "default")
     figures = [
         ("1-D: median error ratio", default["median error ratio"], "at most 1.3"),
@@ -228,7 +230,7 @@ def summary(rules, cases, pictures, counts, smoothed):
         ("first five images: least coverage", min(row["least coverage"] for row in pictures[:5]), "at least 0.9"),
         ("all images: least coverage", min(row["least coverage"] for row in pictures), "at least 0.9"),
         ("photon counts: least coverage", min(row["coverage"] for row in counts), ""),
-        ("photon counts: worst error of a weighted fit, over the default's", weighted, ""),
+        ("photon counts: worst error over that of Smoothness()", over, ""),
         *((f"noise smoothed over up to {w} pixels: worst error over the frame's", worst[w], "") for w in worst),
     ]
     return [dict(zip(("figure", "measured", "target"), figure, strict=True)) for figure in figures]

@@ -21,7 +21,7 @@ from benchmarks.harness import distance, fresh, least, once, show, table
 from specarm import priors, problems
 
 ENGINES = ("spectral", "direct", "matrix-free")
-PRIORS = {"default": None, "Power(0)": priors.Power(0)}
+PRIORS = {"Smoothness()": priors.Smoothness(), "Power(0)": priors.Power(0)}
 ONE, STD, END, TEN, EACH = JOBS = (
     "1 frame",
     "1 frame, with std",

@@ -98,10 +98,10 @@ def simulated(make, side):
 
 
 def measured(make, side):
-    specarm.solve(*simulated(make, 100)[:2]).std()  # loads the kernels
+    specarm.solve(*simulated(make, 100)[:2], prior=priors.Smoothness()).std()  # loads the kernels
     A, y, truth = simulated(make, side)
     tracemalloc.start()
-    mean_seconds, est = once(lambda: specarm.solve(A, y))
+    mean_seconds, est = once(lambda: specarm.solve(A, y, prior=priors.Smoothness()))
     for_mean = (gram := est._choice.search.family.gram).total
     seconds, std = once(est.std)
     peak, in_all, truth = tracemalloc.get_traced_memory()[1], gram.total, truth[A.window]

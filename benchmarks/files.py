@@ -102,7 +102,8 @@ def run(count=2048):
                 while stream.read(2**24):
                     pass
             reading = time.perf_counter() - start
-            line = f"-m specarm solve {file.name} --psf psf.npy --boundary periodic -o out.npz --json --quiet"
+            line = f"-m specarm solve {file.name} --psf psf.npy --boundary periodic --prior smooth"
+            line += " -o out.npz --json --quiet"
             start = time.perf_counter()
             with subprocess.Popen([sys.executable, *line.split()], cwd=folder, stdout=subprocess.PIPE) as child:
                 summary = json.load(child.stdout)

@@ -82,8 +82,9 @@ class Case:
     truth: np.ndarray
     own: Callable | None = None
 
-    def solve(self, alpha="auto", **options):
-        return specarm.solve(self.operator, self.y.reshape(self.operator.dimsd), alpha, **options).mean
+    def solve(self, alpha="auto", prior=None, **options):
+        frame, prior = self.y.reshape(self.operator.dimsd), prior or priors.Smoothness()
+        return specarm.solve(self.operator, frame, alpha, prior=prior, **options).mean
 
     @property
     def products(self):
@@ -117,7 +118,9 @@ def masked_blur(side):
     frame[~mask] = y
 
     def own():
-        return specarm.solve(specarm.Convolution(psf, truth.shape, "zero"), frame, mask=mask).mean
+        return specarm.solve(
+            specarm.Convolution(psf, truth.shape, "zero"), frame, mask=mask, prior=priors.Smoothness()
+        ).mean
 
     return Case(f"masked {side}² blur", Opaque(A.matvec, A.rmatvec, truth.shape, y.shape), y, truth, own)
 

@@ -61,7 +61,7 @@ def rank_main(side, angles):
     def solve():
         comm.Barrier()
         sent.clear(), spent.clear()
-        start, mean = MPI.Wtime(), specarm.solve(A, y).mean.local_array
+        start, mean = MPI.Wtime(), specarm.solve(A, y, prior=specarm.priors.Smoothness()).mean.local_array
         return MPI.Wtime() - start, spent["seconds"], mean
 
     seconds, inside, mean = min((solve() for _ in range(3)), key=lambda result: result[0])

@@ -1,4 +1,4 @@
-"""How the time and memory of a default deconvolution grow with the pixels, and those of a stream with the frames.
+"""How the time and memory of a deconvolution grow with the pixels, and those of a stream with the frames.
 
 Each frame is cut from a wider scene of blobs, blurred by a Gaussian of 1.5 pixels, with a noise of 0.01 that is not
 given. The unknown is the frame and a margin of 6 pixels.
@@ -35,7 +35,7 @@ def _frame(shape):
 
 
 def _solve(y):
-    return specarm.solve(specarm.Convolution(_psf(y.ndim), y.shape), y).mean
+    return specarm.solve(specarm.Convolution(_psf(y.ndim), y.shape), y, prior=specarm.priors.Smoothness()).mean
 
 
 def deconvolve(shape):
