@@ -33,7 +33,7 @@ def measure(section, folder):
     kept = getattr(module, "ON_PAGE", None)
     parts = [markdown([row for row in rows if kept is None or row["table"] in kept])]
     show(rows)  # before a plot can fail
-    if hasattr(module, "plot"):
+    if callable(getattr(module, "plot", None)):
         image = f"images/performance-{section.replace('_', '-')}.png"
         (folder / "images").mkdir(exist_ok=True)
         module.plot(rows).savefig(folder / image, dpi=90)
